@@ -1,0 +1,75 @@
+"""Checks on what users pass as options. Each returns the value in its plain form."""
+
+import math
+import re
+from collections.abc import Iterable, Mapping
+from datetime import datetime, timedelta
+
+from .errors import ConfigError
+
+Duration = float | timedelta
+
+_LONGEST = 100 * 365 * 86_400
+_QUEUE_NAME = re.compile(r"[\w-]{1,80}|[\w-]{1,75}\.fifo", re.ASCII)
+
+
+def seconds(option: str, value: Duration, *, least: float = 0, most: float = _LONGEST) -> float:
+    amount = value.total_seconds() if isinstance(value, timedelta) else value
+    if isinstance(amount, bool) or not isinstance(amount, int | float) or math.isnan(amount):
+        raise ConfigError(f"{option}={value!r} is not a duration. Give seconds or a timedelta.")
+    if amount < least:
+        raise ConfigError(f"{option}={value!r} is too short: the least is {least:g} seconds.")
+    if amount > most:
+        raise ConfigError(f"{option}={value!r} is too long: the most is {most:,.0f} seconds.")
+    return amount
+
+
+def moment(option: str, value: datetime) -> float:
+    if not isinstance(value, datetime):
+        raise ConfigError(f"{option}={value!r} is not a datetime.")
+    if value.utcoffset() is None:
+        raise ConfigError(
+            f"{option}={value.isoformat()} has no time zone, so it could mean many moments. "
+            "Give it one, as in datetime.now(UTC)."
+        )
+    return value.timestamp()
+
+
+def count(option: str, value: int, *, most: float = math.inf) -> int:
+    if isinstance(value, bool) or not isinstance(value, int) or not 1 <= value <= most:
+        span = "of 1 or more" if most == math.inf else f"from 1 to {most:,}"
+        raise ConfigError(f"{option}={value!r} must be a whole number {span}.")
+    return value
+
+
+def strings(option: str, value: Mapping[str, str]) -> dict[str, str]:
+    if not isinstance(value, Mapping):
+        raise ConfigError(f"{option} must be a dict of strings, not {type(value).__name__}.")
+    for key, item in value.items():
+        if not isinstance(key, str) or not isinstance(item, str):
+            raise ConfigError(f"{option} must hold only strings, but {key!r} is {item!r}.")
+    return dict(value)
+
+
+def names(option: str, value: Iterable[str]) -> list[str]:
+    if isinstance(value, str):
+        raise ConfigError(f"{option} takes a list. Write {option}=[{value!r}].")
+    return list(dict.fromkeys(value))
+
+
+def queue_name(name: str) -> str:
+    if isinstance(name, str) and _QUEUE_NAME.fullmatch(name):
+        return name
+    hint = " Give a URL or ARN a short name with queue_urls." if ":" in str(name) else ""
+    raise ConfigError(
+        f"{name!r} is not a queue name: that is up to 80 letters, digits, - and _, "
+        f'with ".fifo" at the end for a FIFO queue.{hint}'
+    )
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    """A sentence to append, or nothing when no known name is close."""
+    import difflib
+
+    close = difflib.get_close_matches(name[:200], list(known), n=1)
+    return f' Did you mean "{close[0]}"?' if close else ""

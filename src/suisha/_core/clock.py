@@ -1,0 +1,11 @@
+"""The time by which messages fall due and leases run out. Tests inject one that they can move."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Clock:
+    now: Callable[[], float] = time.time
+    monotonic: Callable[[], float] = time.monotonic

@@ -1,0 +1,70 @@
+"""Every exception that Suisha raises, or that a handler raises to steer it."""
+
+from collections.abc import Sequence
+
+
+class SuishaError(Exception):
+    """The base of all of Suisha's errors."""
+
+
+class ConfigError(SuishaError, ValueError):
+    """A setting, an option or a declaration cannot work."""
+
+
+class ArgumentError(SuishaError, TypeError):
+    """A job's arguments, or a message's body, do not fit the declared types."""
+
+
+class UnknownArgument(ArgumentError):
+    """An argument that this version of the job does not have, though a newer one may."""
+
+
+class JobTimeout(SuishaError, TimeoutError):
+    """A handler was stopped by its `timeout`."""
+
+
+class BrokerError(SuishaError):
+    """The broker refused a request, or could not be reached.
+
+    `code` is SQS's name for the error, and `transient` says whether trying again can help.
+    """
+
+    def __init__(
+        self, message: str, *, code: str = "", transient: bool = False, uncertain: bool = False
+    ) -> None:
+        super().__init__(message)
+        self.code = code
+        self.transient = transient
+        self.uncertain = uncertain
+        """The request may have taken effect all the same."""
+
+
+class EnqueueError(SuishaError):
+    """The broker did not confirm a message.
+
+    `maybe_sent` is true when the outcome is unknown, so that sending again may make a duplicate.
+    After a call with many items, `sent` and `uncertain` hold the positions, from 0, of those
+    that were confirmed and those whose outcome is unknown. No other item was sent.
+    """
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        maybe_sent: bool = False,
+        sent: Sequence[int] = (),
+        uncertain: Sequence[int] = (),
+    ) -> None:
+        super().__init__(message)
+        self.maybe_sent = maybe_sent
+        self.sent = list(sent)
+        self.uncertain = list(uncertain)
+
+
+def describe(error: BaseException) -> str:
+    """`Type: text`, even for an exception whose `__str__` is broken."""
+    try:
+        text = str(error)
+    except Exception:
+        text = "(unprintable)"
+    return f"{type(error).__name__}: {text}" if text else type(error).__name__

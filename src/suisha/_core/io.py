@@ -1,0 +1,132 @@
+"""The I/O thread: one for each process, whose event loop owns every socket and timer."""
+
+import asyncio
+import contextvars
+import os
+import sys
+import threading
+from collections.abc import Callable, Coroutine
+from concurrent.futures import Future
+from typing import Any, Generic, TypeVar
+
+from .errors import ConfigError, SuishaError
+
+T = TypeVar("T")
+
+_IO_THREAD = "suisha-io"
+_made: list["PerProcess[Any]"] = []
+_making = threading.RLock()
+
+
+class PerProcess(Generic[T]):
+    """A value that is made on first use, and made again in a forked child."""
+
+    def __init__(self, make: Callable[[], T]) -> None:
+        self._make = make
+        self.existing: T | None = None
+
+    def get(self) -> T:
+        if self.existing is None:
+            with _making:
+                if self.existing is None:
+                    self.existing = self._make()
+                    _made.append(self)
+        return self.existing
+
+
+def _abandon_inherited() -> None:
+    """Leak what the parent made, for good.
+
+    Closing an inherited socket, even in a finalizer at exit, would take it out of the epoll set
+    that parent and child share, and the parent would wait on it in vain.
+    """
+    global _making
+    _making = threading.RLock()
+    while _made:
+        import ctypes
+
+        holder = _made.pop()
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(holder.existing))
+        holder.existing = None
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_abandon_inherited)
+
+
+def start_loop(name: str) -> asyncio.AbstractEventLoop:
+    """A new event loop on a daemon thread, which ends when the loop is stopped."""
+    monkey = sys.modules.get("gevent.monkey")
+    if monkey and monkey.is_module_patched("threading"):
+        raise ConfigError(
+            "gevent has patched threading, and Suisha needs real threads. "
+            "Use threads or asyncio in this process, such as gunicorn's gthread worker."
+        )
+    try:
+        from uvloop import new_event_loop
+    except ImportError:
+        from asyncio import new_event_loop  # type: ignore[assignment]
+    loop = new_event_loop()
+
+    def serve() -> None:
+        with asyncio.Runner(loop_factory=lambda: loop):  # On the way out it ends what is left.
+            loop.run_forever()
+
+    threading.Thread(target=serve, name=name, daemon=True).start()
+    return loop
+
+
+_loop = PerProcess(lambda: start_loop(_IO_THREAD))
+
+
+def started() -> bool:
+    return _loop.existing is not None
+
+
+def call(function: Callable[..., object], *args: object) -> None:
+    """Have the I/O thread call a function, free of the caller's context variables."""
+    _loop.get().call_soon_threadsafe(function, *args, context=contextvars.Context())
+
+
+def submit(
+    coroutine: Coroutine[Any, Any, T], loop: asyncio.AbstractEventLoop | None = None
+) -> Future[T]:
+    """Run a coroutine on the I/O thread, or on another's loop."""
+    return contextvars.Context().run(
+        asyncio.run_coroutine_threadsafe, coroutine, loop or _loop.get()
+    )
+
+
+def wait(future: Future[T]) -> T:
+    if threading.current_thread().name == _IO_THREAD:
+        raise SuishaError(
+            "Suisha's I/O thread cannot wait for itself. If a logging handler enqueues jobs, "
+            'put it behind a logging.handlers.QueueHandler or keep it off the "suisha" logger.'
+        )
+    return future.result()
+
+
+def promise() -> Future[Any]:
+    """A future that a waiter who is cancelled cannot cancel: its work goes on regardless."""
+    future: Future[Any] = Future()
+    future.set_running_or_notify_cancel()
+    return future
+
+
+def fulfil(future: Future[T], function: Callable[[], T]) -> None:
+    try:
+        future.set_result(function())
+    except BaseException as error:
+        future.set_exception(error)
+
+
+def offload(function: Callable[[], T]) -> asyncio.Future[T]:
+    """Make a rare blocking call on a thread of its own.
+
+    Unlike an executor's, that thread cannot hold up the program's exit.
+    """
+    future = promise()
+    threading.Thread(
+        target=fulfil, args=(future, function), name="suisha-blocking", daemon=True
+    ).start()
+    return asyncio.wrap_future(future)

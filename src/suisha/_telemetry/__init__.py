@@ -1,0 +1,1 @@
+"""What Suisha tells the outside about its work."""

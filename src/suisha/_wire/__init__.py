@@ -1,0 +1,1 @@
+"""What messages look like as text: the job envelope and typed values."""

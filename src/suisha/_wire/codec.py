@@ -1,0 +1,110 @@
+"""Values of one declared type, to and from JSON: by msgspec, or by pydantic for its own types."""
+
+import types
+import typing
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import msgspec
+
+from .._core.errors import ConfigError
+from . import annotations
+
+
+class Codec(NamedTuple):
+    """Both raise `ValueError` or `TypeError` for a value that does not fit."""
+
+    encode: Callable[[Any], bytes]
+    decode: Callable[[Any], Any]
+
+
+def for_type(annotation: Any, *, round_trip: bool) -> Codec:
+    """Raises `ConfigError` for a type that JSON cannot carry, and `NameError` for one that
+    mentions a class which is not defined yet."""
+    annotation = Any if annotation is object else annotation
+    parts = list(annotations.parts(annotation))
+    if not any(map(annotations.needs_pydantic, parts)):
+        return _by_msgspec(annotation)
+    if round_trip:
+        _refuse_lossy(parts)
+    return _by_pydantic(annotation, parts)
+
+
+def explain(error: Exception) -> str:
+    """The field and the reason, on one line, without pydantic's echo of the input."""
+    if not hasattr(error, "errors") or not annotations.needs_pydantic(error):
+        return str(error).rstrip(".")
+    return "; ".join(
+        f"{problem['msg']} - at `{'.'.join(['$', *map(str, problem['loc'])])}`"
+        for problem in error.errors()[:5]
+    )
+
+
+def _plain(value: object) -> object:
+    if annotations.is_model(type(value)):
+        return msgspec.Raw(value.__pydantic_serializer__.to_json(value, by_alias=True))  # type: ignore[attr-defined]
+    if isinstance(value, str):
+        return str.__str__(value)
+    if isinstance(value, float):
+        return float(value)
+    raise TypeError(f"{type(value).__name__} cannot be written as JSON")
+
+
+encode_any = msgspec.json.Encoder(enc_hook=_plain).encode
+
+
+def _by_msgspec(annotation: Any) -> Codec:
+    try:
+        decoder = msgspec.json.Decoder(annotation)
+        msgspec.json.schema(annotation)  # Unlike a decoder, it refuses classes it cannot build.
+    except TypeError as error:
+        if "schema_hook" not in str(error):
+            raise ConfigError(f"{error}.") from None
+        raise ConfigError(
+            "JSON cannot carry it. Use built-in types, dataclasses, msgspec structs or pydantic "
+            "models, and pass an id in place of a live object."
+        ) from None
+    return Codec(encode_any, decoder.decode)
+
+
+def _by_pydantic(annotation: Any, parts: list[Any]) -> Codec:
+    import pydantic
+
+    try:
+        adapter = pydantic.TypeAdapter(annotation)
+        adapter.rebuild()
+    except pydantic.PydanticUserError as error:
+        raise ConfigError(error.message.partition("\n")[0]) from None
+    # An alias that is only written, or only read, would not find its way back to its field.
+    symmetric = all(
+        field.validation_alias == field.serialization_alias
+        for model in filter(annotations.is_model, parts)
+        for field in model.__pydantic_fields__.values()
+    )
+    validate = partial(adapter.validate_json, by_name=None if symmetric else True)
+    return Codec(
+        partial(adapter.dump_json, by_alias=symmetric, round_trip=True, warnings="error"),
+        lambda json: validate(json if isinstance(json, str) else bytes(json)),
+    )
+
+
+def _refuse_lossy(parts: list[Any]) -> None:
+    tagged = [
+        typing.get_args(part)[0]
+        for part in parts
+        if typing.get_origin(part) is typing.Annotated
+        and any(getattr(note, "discriminator", None) for note in part.__metadata__)
+    ]
+    for part in parts:
+        if isinstance(part, type) and hasattr(part, "get_secret_value"):
+            raise ConfigError(
+                f"{part.__name__} would arrive as asterisks. Pass the secret's name instead."
+            )
+        if typing.get_origin(part) in (typing.Union, types.UnionType) and part not in tagged:
+            records = list(filter(annotations.is_record, typing.get_args(part)))
+            if len(records) > 1:
+                raise ConfigError(
+                    f"A {records[1].__name__} could arrive as a {records[0].__name__}. "
+                    "Tag the union: Annotated[A | B, Field(discriminator=...)]."
+                )

@@ -1,0 +1,128 @@
+"""A job on the wire. docs/formats.md specifies it."""
+
+import os
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, Raw, Struct
+
+from .._core.errors import ArgumentError
+from . import text
+
+VERSION = 1
+
+_Name = Annotated[str, Meta(min_length=1)]
+_Time = Annotated[datetime, Meta(tz=True)]
+
+
+class Extras(Struct, frozen=True, gc=False):
+    """What Suisha adds to the format, under the key "suisha"."""
+
+    v: int = VERSION
+    due: _Time | None = None
+    generation: int = 0
+    headers: dict[str, str] | None = None
+    waiting_since: _Time | None = None
+
+
+class _Versioned(Struct):
+    v: int = VERSION
+    waiting_since: _Time | None = None
+
+
+_NO_EXTRAS = Extras()
+
+
+class Envelope(Struct, gc=False):
+    """The part of a job's body that a worker needs in order to run it."""
+
+    id: _Name
+    type: _Name
+    payload: str | None = None
+    retry_count: Annotated[int, Meta(ge=0)] | None = None
+    suisha: Extras | None = None
+
+    @property
+    def extras(self) -> Extras:
+        return self.suisha or _NO_EXTRAS
+
+
+class _NewerEnvelope(Struct):
+    id: _Name
+    type: _Name
+    suisha: _Versioned
+
+
+_decode = msgspec.json.Decoder(Envelope).decode
+_decode_keys = msgspec.json.Decoder(dict[str, Raw]).decode
+
+
+def new_id(now: float) -> str:
+    """A version 7 UUID. Ids that sort by time keep a store's indexes cheap."""
+    time, noise = f"{int(now * 1000):012x}", os.urandom(10).hex()
+    variant = "89ab"[int(noise[3], 16) & 3]
+    return f"{time[:8]}-{time[8:]}-7{noise[:3]}-{variant}{noise[4:7]}-{noise[7:19]}"
+
+
+def write(
+    id: str,
+    name: str,
+    payload: str,
+    caller: str,
+    now: float,
+    due: float | None,
+    headers: Mapping[str, str],
+) -> str:
+    created = moment(now)
+    body: dict[str, Any] = {
+        "id": id,
+        "type": name,
+        "payload": payload,
+        "status": "queued",
+        "retry_count": 0,
+        "caller": caller,
+        "created_at": created,
+        "updated_at": created,
+    }
+    if due or headers:
+        body["suisha"] = _changed({}, due=due and moment(due), headers=headers or None)
+    return text.dump(body)
+
+
+def read(body: str) -> Envelope:
+    body = text.checked(body)
+    try:
+        return _decode(body)
+    except ValueError as error:
+        if newer := _read_newer(body):
+            return newer
+        raise ArgumentError(f"The body is not a job: {error}.") from None
+
+
+def rewrite(body: str, now: float, keys: Mapping[str, object], **extras: object) -> str:
+    """The same job with some keys changed. An extra set to None goes; all else stays as it is."""
+    old = _decode_keys(text.checked(body))
+    old_extras = msgspec.json.decode(old.get("suisha", b"null"), type=dict[str, Raw] | None)
+    changed = _changed(old_extras or {}, **extras)
+    return text.dump({**old, **keys, "updated_at": moment(now), "suisha": changed})
+
+
+def moment(timestamp: float) -> datetime:
+    return datetime.fromtimestamp(timestamp, UTC)
+
+
+def _changed(old: Mapping[str, object], **changes: object) -> dict[str, object]:
+    merged = {"v": VERSION, **old, **changes}
+    return {key: value for key, value in merged.items() if value is not None}
+
+
+def _read_newer(body: str) -> Envelope | None:
+    """Enough of a later format's job to keep it waiting for a worker that can read it."""
+    try:
+        job = msgspec.json.decode(body, type=_NewerEnvelope)
+    except ValueError:
+        return None
+    extras = Extras(job.suisha.v, waiting_since=job.suisha.waiting_since)
+    return Envelope(job.id, job.type, suisha=extras) if extras.v > VERSION else None
