@@ -1,0 +1,1 @@
+"""Where messages wait: SQS, or SQLite with the same meaning."""

@@ -1,0 +1,97 @@
+"""One signed call to SQS, with its deadline."""
+
+import asyncio
+import time
+from email.utils import parsedate_to_datetime
+from typing import TYPE_CHECKING
+
+from .._core import io
+from .._core.errors import BrokerError
+from .._core.outage import log
+from . import refusals
+from .credentials import Credentials
+from .sdk import Sdk
+from .signing import Signer
+
+if TYPE_CHECKING:
+    from .http import Http
+
+_SKEW_WORTH_CORRECTING = 60
+
+
+class Client:
+    """Lives on the I/O thread, and serves every region."""
+
+    def __init__(self, sdk: Sdk) -> None:
+        self._sdk = sdk
+        self._credentials = Credentials(sdk)
+        self._regions: dict[str | None, Region] = {}
+        self._opening = asyncio.Lock()
+        self._skew = 0.0
+
+    async def region(self, name: str | None) -> "Region":
+        """The named region, or the app's own."""
+        if name not in self._regions:
+            async with self._opening:
+                if name not in self._regions:
+                    self._regions[name] = await io.offload(lambda: Region(self._sdk, name))
+        return self._regions[name]
+
+    async def call(self, region: "Region", action: str, body: bytes, timeout: float) -> bytes:
+        """Repeats the request only after a refusal that it could cure; other retries are the
+        caller's."""
+        cured = False
+        while True:
+            keys = await self._credentials.get()
+            now = time.time() + self._skew
+            headers = region.signer.headers(keys, f"AmazonSQS.{action}", body, now)
+            try:
+                async with asyncio.timeout(timeout):
+                    status, reply_headers, reply = await region.http.post(headers, body)
+            except TimeoutError:
+                raise BrokerError(
+                    f"{region.url} did not answer {action} within {timeout:g} s.",
+                    transient=True,
+                    uncertain=True,
+                ) from None
+            if status == 200:
+                return reply
+            error = refusals.of_reply(status, reply_headers.get("x-amzn-query-error", ""), reply)
+            if error.code in refusals.EXPIRED_KEYS:
+                self._credentials.refused(keys)
+            elif error.code not in refusals.WRONG_TIME or not self._correct_clock(
+                reply_headers.get("date"), now
+            ):
+                raise error
+            if cured:
+                raise error
+            cured = True
+
+    async def close(self) -> None:
+        for region in list(self._regions.values()):
+            await region.http.close()
+
+    def _correct_clock(self, date: str | None, signed_at: float) -> bool:
+        """Whether the request was signed with a wrong time, which is now put right."""
+        try:
+            server_time = parsedate_to_datetime(date or "").timestamp()
+        except ValueError:
+            return False
+        skew = server_time - time.time()
+        if abs(skew - self._skew) > _SKEW_WORTH_CORRECTING:
+            self._skew = skew
+            log.warning("This host's clock is %.0f s off AWS's; signing with AWS's time.", -skew)
+        return abs(server_time - signed_at) > _SKEW_WORTH_CORRECTING
+
+
+class Region:
+    """Making one blocks: it loads botocore and aiohttp, which `import suisha` does not."""
+
+    def __init__(self, sdk: Sdk, name: str | None) -> None:
+        from . import http
+
+        endpoint = sdk.endpoint(name)
+        self.name = endpoint.region
+        self.url = endpoint.url
+        self.signer = Signer(endpoint.url, endpoint.region, "sqs")
+        self.http: Http = http.Http(endpoint)

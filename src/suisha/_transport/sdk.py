@@ -1,0 +1,114 @@
+"""What botocore knows: credentials, region, endpoint, CA bundle and proxies.
+
+Every method blocks, so none may be called on the I/O thread.
+"""
+
+import os
+import ssl
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from .._core.errors import BrokerError, describe
+from .signing import Keys
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    url: str
+    region: str
+    proxy: str | None
+    tls: ssl.SSLContext | None
+
+
+class Sdk:
+    def __init__(self, session: Any, region: str | None, endpoint_url: str | None) -> None:
+        self._given = getattr(session, "_session", session)  # boto3's wraps botocore's.
+        self._region = region
+        self._endpoint_url = endpoint_url
+        self._current: Any = None
+        self._lock = threading.RLock()  # A botocore session is not thread-safe.
+
+    def keys(self, *, start_over: bool = False) -> Keys:
+        """Current credentials. To start over also rereads those that botocore holds static."""
+        with self._session(start_over) as session:
+            credentials = session.get_credentials()
+            if credentials is None:
+                raise BrokerError(
+                    "No AWS credentials were found. Set AWS_PROFILE, or AWS_ACCESS_KEY_ID and "
+                    "AWS_SECRET_ACCESS_KEY, or give this machine a role. "
+                    "To work without AWS, set SUISHA_BROKER=local.",
+                    code="NoCredentials",
+                )
+            frozen = credentials.get_frozen_credentials()
+            return Keys(frozen.access_key, frozen.secret_key, frozen.token)
+
+    def endpoint(self, region: str | None) -> Endpoint:
+        """Where and how to reach SQS in that region, or in the app's own."""
+        from botocore.httpsession import get_cert_path
+        from botocore.utils import get_environ_proxies
+
+        with self._session() as session:
+            meta = self._client(session, "sqs", region).meta
+            url = meta.endpoint_url
+            scheme = url.partition(":")[0]
+            proxy = (meta.config.proxies or get_environ_proxies(url)).get(scheme)
+            bundle = session.get_config_variable("ca_bundle") or os.getenv("REQUESTS_CA_BUNDLE")
+            return Endpoint(
+                url,
+                meta.region_name,
+                f"http://{proxy}" if proxy and "://" not in proxy else proxy,
+                _trusting(bundle or get_cert_path(True)) if scheme == "https" else None,
+            )
+
+    def _client(self, session: Any, service: str, region: str | None, **options: Any) -> Any:
+        # botocore reads AWS_DEFAULT_REGION but not AWS_REGION, which the other SDKs prefer.
+        region = (
+            region
+            or self._region
+            or session.instance_variables().get("region")
+            or os.getenv("AWS_REGION")
+            or session.get_config_variable("region")
+        )
+        if not region:
+            raise BrokerError(
+                "No AWS region is set. Set AWS_REGION, or pass App(region=...).", code="NoRegion"
+            )
+        endpoint_url = self._endpoint_url if service == "sqs" else None
+        return session.create_client(service, region, endpoint_url=endpoint_url, **options)
+
+    @contextmanager
+    def _session(self, start_over: bool = False) -> Iterator[Any]:
+        import botocore.session
+        from botocore import exceptions
+
+        with self._lock:
+            try:
+                if start_over or self._current is None:
+                    self._current = self._given or botocore.session.Session()
+                yield self._current
+            except BrokerError:
+                raise
+            except Exception as error:
+                passing = (
+                    exceptions.ConnectionError,
+                    exceptions.HTTPClientError,
+                    exceptions.CredentialRetrievalError,
+                )
+                raise BrokerError(
+                    f"The AWS settings or credentials could not be loaded. {describe(error)}",
+                    transient=isinstance(error, passing),
+                ) from error
+
+
+def _trusting(bundle: Any) -> ssl.SSLContext:
+    try:
+        if os.path.isdir(bundle):
+            return ssl.create_default_context(capath=bundle)
+        return ssl.create_default_context(cafile=bundle)
+    except OSError as error:
+        raise BrokerError(
+            f"The CA bundle {bundle} cannot be read: {error}. Check AWS_CA_BUNDLE."
+        ) from error
