@@ -1,0 +1,75 @@
+"""The way from any thread or event loop into the outbox."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from functools import partial
+
+from .._core import io, sqs
+from .._core.errors import BrokerError, EnqueueError
+from .._core.sqs import Outgoing
+from .._telemetry.events import Event, Events
+from .outbox import Outbox, Result
+from .parcel import Parcel
+
+_ROOM_TO_GROW = 1024
+"""A job's retry or dead letter is a little larger than the job, and must fit too."""
+
+
+class Producer:
+    def __init__(self, outbox: Outbox, events: Events) -> None:
+        self._outbox = outbox
+        self._events = events
+
+    def check(self, parcel: Parcel) -> int:
+        """The parcel's size, if it is not too large."""
+        size = parcel.message.size
+        most = sqs.MAX_BYTES - (_ROOM_TO_GROW if parcel.job_id else 0)
+        if size > most:
+            raise EnqueueError(
+                f"{parcel} is {size:,} bytes and the limit is {most:,}, so it was not sent. "
+                "Store the data elsewhere and pass its key."
+            )
+        return size
+
+    def send(self, parcel: Parcel) -> Future[str]:
+        """Resolves to the message's id, or raises `EnqueueError`."""
+        self.check(parcel)
+        future: Future[str] = io.promise()
+
+        def done(_: int, result: Result) -> None:
+            if isinstance(result, BrokerError):
+                future.set_exception(failure(parcel, result))
+            else:
+                future.set_result(result)
+
+        io.call(self.post, [parcel], done)
+        return future
+
+    def post(self, parcels: Sequence[Parcel], done: Callable[[int, Result], None]) -> None:
+        """On the I/O thread. `done` gets each parcel's position and its result."""
+
+        def posted(position: int, _: Outgoing, result: Result) -> None:
+            if self._events.hooks:
+                self._announce(parcels[position], result)
+            done(position, result)
+
+        for position, parcel in enumerate(parcels):
+            self._outbox.post(parcel.address, parcel.message, partial(posted, position))
+
+    def _announce(self, parcel: Parcel, result: Result) -> None:
+        if parcel.job_id and isinstance(result, str):
+            self._events.emit(
+                Event(
+                    status="scheduled" if parcel.message.delay else "queued",
+                    id=parcel.job_id,
+                    name=parcel.job_name,
+                    queue=parcel.queue,
+                )
+            )
+
+
+def failure(parcel: Parcel, cause: BrokerError) -> EnqueueError:
+    fate = "may or may not have been sent" if cause.uncertain else "was not sent"
+    error = EnqueueError(f"{parcel} {fate}. {cause}", maybe_sent=cause.uncertain)
+    error.__cause__ = cause
+    return error

@@ -1,0 +1,92 @@
+"""What a running handler can ask about its own run."""
+
+import time
+from collections.abc import Mapping
+from contextvars import ContextVar
+from datetime import datetime
+from typing import Any
+
+from .._core.errors import SuishaError
+from .._core.message import Message
+from .._wire.foreign import message_of
+from .horizon import Horizon
+from .slots import Run
+
+
+class Context:
+    """One run of a handler. `suisha.current()` returns it, and middleware is given it."""
+
+    __slots__ = ("_held", "_horizon", "_saw_timeout", "_state", "_timeout_at")
+
+    def __init__(self, run: Run, horizon: Horizon, state: Any) -> None:
+        self._held = run.messages[0]
+        self._horizon = horizon
+        self._state = state
+        self._timeout_at = run.handler.timeout and run.started_at + run.handler.timeout
+        self._saw_timeout = False
+
+    def __repr__(self) -> str:
+        return f"<Context of {self.name} {self.id}, attempt {self.attempt}>"
+
+    @property
+    def id(self) -> str:
+        """The job's id, which is the same on every attempt."""
+        return self._held.id
+
+    @property
+    def name(self) -> str:
+        return self._held.name
+
+    @property
+    def queue(self) -> str:
+        return self._held.queue
+
+    @property
+    def attempt(self) -> int:
+        """From 1."""
+        return self._held.attempt
+
+    @property
+    def message(self) -> Message[Any]:
+        return message_of(self._held.delivery)
+
+    @property
+    def headers(self) -> Mapping[str, str]:
+        return (self._held.job and self._held.job.extras.headers) or {}
+
+    @property
+    def state(self) -> Any:
+        """What the app's lifespan yielded."""
+        return self._state
+
+    @property
+    def scheduled_at(self) -> datetime | None:
+        """When this run fell due, if it had to wait."""
+        return self._held.job.extras.due if self._held.job else None
+
+    @property
+    def time_left(self) -> float | None:
+        """Seconds until the timeout or the worker's deadline, whichever is first; or None."""
+        ends = [end for end in (self._timeout_at, self._horizon.deadline) if end]
+        return max(min(ends) - time.monotonic(), 0) if ends else None
+
+    @property
+    def stopping(self) -> bool:
+        """True once the worker is shutting down, or the timeout has passed."""
+        if self._timeout_at and time.monotonic() >= self._timeout_at:
+            self._saw_timeout = True
+        return self._saw_timeout or self._horizon.stopping
+
+
+running: ContextVar[Context] = ContextVar("suisha.context")
+
+
+def current() -> Context:
+    """The context of the handler that is running."""
+    try:
+        return running.get()
+    except LookupError:
+        raise SuishaError(
+            "suisha.current() works only inside a handler that a worker is running. A job that is "
+            "called as a plain function has no context, and nor has a thread that a job starts."
+        ) from None

@@ -1,0 +1,104 @@
+"""The long polls of one queue."""
+
+import asyncio
+import time
+from collections.abc import Callable
+
+from msgspec import Struct
+
+from .._core.crew import Crew
+from .._core.errors import BrokerError
+from .._core.outage import pause
+from .._core.specs import QueueSpec
+from .._core.sqs import MAX_BATCH, MAX_WAIT, Delivery
+from .services import Services
+
+_MAX_WIDTH = 32
+_EXTRA_WAIT = 1
+"""Polls beyond the first are short, so that they are gone soon after the load is."""
+_PROMPT = 0.25
+
+
+class _Poll(Struct, eq=False):
+    most: int
+    expected: int
+    opened_at: float
+
+
+class Receiver:
+    """Lives on the I/O thread. Whoever knows how much room there is decides when to `poll`."""
+
+    def __init__(
+        self,
+        queue: QueueSpec,
+        lease: int,
+        services: Services,
+        crew: Crew,
+        take: Callable[[list[Delivery], float], None],
+    ) -> None:
+        self._queue = queue
+        self._lease = lease
+        self._services = services
+        self._crew = crew
+        self._take = take
+        self._polls: set[_Poll] = set()
+        self._width = 1
+        self._last_count = self._failures = 0
+        self._resume_at = 0.0
+        self._has_worked = False
+        self._hang_up = asyncio.Event()
+        self.asked = 0
+        """The most that the open polls can bring."""
+
+    def can_poll(self, now: float) -> bool:
+        return len(self._polls) < self._width and now >= self._resume_at
+
+    def expected(self, now: float) -> int:
+        """What the open polls are likely to bring. One that is waiting is on an idle queue, and
+        must not keep room from a busy one."""
+        return sum([poll.expected for poll in self._polls if now < poll.opened_at + _PROMPT])
+
+    def poll(self, most: int, longest: float) -> None:
+        wait = max(int(min(longest, _EXTRA_WAIT if self._polls else MAX_WAIT)), 1)
+        poll = _Poll(most, min(most, self._last_count), time.monotonic())
+        self._polls.add(poll)
+        self.asked += most
+        self._crew.spawn("receive", self._receive(poll, wait))
+
+    def close(self) -> None:
+        self._hang_up.set()
+
+    async def _receive(self, poll: _Poll, wait: int) -> None:
+        try:
+            deliveries = await self._services.broker.receive(
+                self._queue.address, poll.most, wait, self._lease, self._hang_up
+            )
+        except BrokerError as error:
+            self._back_off(error)
+        else:
+            self._services.outage.succeeded()
+            self._has_worked, self._failures = True, 0
+            self._adapt(poll.most, len(deliveries))
+            if deliveries:
+                self._take(list(deliveries), time.monotonic() - poll.opened_at)
+        finally:
+            self._polls.remove(poll)
+            self.asked -= poll.most
+
+    def _adapt(self, asked: int, count: int) -> None:
+        self._last_count = MAX_BATCH if count == asked else count
+        if count == asked:
+            self._width = min(self._width + 1, _MAX_WIDTH)
+        elif count * 2 < asked:
+            self._width = max(self._width - 1, 1) if count else 1
+
+    def _back_off(self, error: BrokerError) -> None:
+        if error.transient:
+            self._services.outage.failed(error)
+        elif self._has_worked:
+            self._services.outage.refused(f'Queue "{self._queue.name}" cannot be read.', error)
+        else:
+            raise error  # A fault in the set-up, which is better met at the start of a deploy.
+        if (now := time.monotonic()) >= self._resume_at:
+            self._failures += 1
+            self._width, self._resume_at = 1, now + pause(self._failures)

@@ -1,0 +1,116 @@
+"""What a worker tells of its messages: log lines, events and counts."""
+
+import logging
+import time
+from collections import Counter
+
+from .._core.outcomes import Kind, Outcome
+from .._telemetry.events import Event, EventName, Events
+from .._telemetry.logs import one_line, span, users_traceback
+from .held import Held
+from .slots import Run
+
+log = logging.getLogger("suisha")
+
+_SUMMARY_EVERY = 10
+_OVERRUN_SLACK = 1
+
+
+class Reporter:
+    """Lives on the I/O thread. A failure gets a line of its own; successes are summed up."""
+
+    def __init__(self, events: Events) -> None:
+        self.counts: Counter[str] = Counter()
+        self._events = events
+        self._summarised: Counter[str] = Counter()
+        self._summarised_at = time.monotonic()
+
+    def success(self, held: Held) -> None:
+        self._note(held, "success")
+
+    def postponed(self, held: Held, outcome: Outcome) -> None:
+        if outcome.kind is Kind.RETRY:
+            self._note(held, "retrying", outcome.error)
+            _log(logging.WARNING, held, outcome, f"it will be retried in {span(outcome.delay)}.")
+        elif outcome.kind is Kind.SNOOZE:
+            self._note(held, "scheduled")
+        elif outcome.kind is Kind.UNKNOWN and held.job and not held.job.extras.waiting_since:
+            reason = one_line(outcome.reason)
+            log.warning(
+                "%s waits up to an hour for a worker that knows it. %s", label(held), reason
+            )
+
+    def dead(self, held: Held, outcome: Outcome, target: str) -> None:
+        self._note(held, "failed", outcome.error)
+        _log(logging.ERROR, held, outcome, f'it was dead-lettered to "{target}".')
+
+    def kept(self, held: Held, outcome: Outcome, wait: float, obstacle: str) -> None:
+        self._note(held, "failed", outcome.error)
+        fate = f"it stays in its queue, and comes back every {span(wait)} until retention ends."
+        _log(logging.ERROR, held, outcome, f"{fate} {obstacle}")
+
+    def tick(self, running: list[Run]) -> None:
+        now = time.monotonic()
+        for run in running:
+            if _overran(run, now) and not run.overrun_reported:
+                run.overrun_reported = True
+                log.error(
+                    "%s is stuck: it has run past its timeout and cannot be stopped. It keeps its "
+                    "slot and its lease until it returns. Have it check current().stopping.",
+                    label(run.messages[0]),
+                )
+        if now >= self._summarised_at + _SUMMARY_EVERY:
+            recent, stuck = self.counts - self._summarised, sum(r.overrun_reported for r in running)
+            if recent or stuck:
+                log.info(
+                    "In the last %d s: %s; %d running%s.",
+                    *(_SUMMARY_EVERY, tally(recent), len(running)),
+                    f", {stuck} of them stuck" if stuck else "",
+                )
+            self._summarised, self._summarised_at = self.counts.copy(), now
+
+    def _note(self, held: Held, status: EventName, error: BaseException | None = None) -> None:
+        self.counts[status] += 1
+        if status in self._events.hooks:
+            self._events.emit(event_of(held, status, error))
+
+
+def event_of(held: Held, status: EventName, error: BaseException | None = None) -> Event:
+    return Event(
+        status=status,
+        id=held.id,
+        name=held.name,
+        queue=held.queue,
+        attempt=held.attempt,
+        duration=held.duration,
+        error=error,
+    )
+
+
+def label(held: Held) -> str:
+    return f'{one_line(held.name, 100) or "Message"} {one_line(held.id, 100)} on "{held.queue}"'
+
+
+def tally(counts: Counter[str]) -> str:
+    words = {"success": "succeeded", "retrying": "retried", "failed": "failed"}
+    return ", ".join(f"{counts[status]:,} {word}" for status, word in words.items())
+
+
+def _overran(run: Run, now: float) -> bool:
+    timeout = run.handler.timeout
+    return bool(timeout and run.started_at and now > run.started_at + timeout + _OVERRUN_SLACK)
+
+
+def _log(level: int, held: Held, outcome: Outcome, fate: str) -> None:
+    ran = held.handler and held.duration is not None
+    of = (
+        f" on attempt {held.attempt} of {held.handler.retry.attempts}"
+        if held.handler and ran
+        else ""
+    )
+    log.log(
+        level,
+        "%s failed%s with %s; %s",
+        *(label(held), of, one_line(outcome.reason).rstrip("."), fate),
+        exc_info=users_traceback(outcome.error),
+    )

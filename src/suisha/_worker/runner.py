@@ -1,0 +1,193 @@
+"""Runs a handler and names the outcome. It touches no broker, and never runs on the I/O thread."""
+
+import asyncio
+import contextvars
+import inspect
+import threading
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AbstractContextManager, AsyncExitStack, ExitStack
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from .._core import outcomes
+from .._core.errors import ArgumentError, JobTimeout, UnknownArgument
+from .._core.outage import chance
+from .._core.outcomes import DONE, HAND_BACK, Outcome
+from .._core.specs import Call, Wrapper
+from .._core.threads import Threads
+from .context import Context, running
+from .horizon import Horizon
+from .report import event_of
+from .routing import unknown
+from .services import Services
+from .slots import Run
+
+
+@dataclass(frozen=True)
+class Host:
+    """Where user code runs."""
+
+    loop: asyncio.AbstractEventLoop
+    thread_id: int
+    threads: Threads
+    state: Any
+
+
+class Runner:
+    def __init__(
+        self,
+        host: Host,
+        middleware: Sequence[Wrapper],
+        horizon: Horizon,
+        services: Services,
+        finish: Callable[[Run], None],
+    ) -> None:
+        self._host = host
+        self._middleware = middleware
+        self._sync_middleware = [wrapper for wrapper in middleware if not wrapper.is_async]
+        self._horizon = horizon
+        self._services = services
+        self._finish = finish
+        self._on_threads: set[Run] = set()
+        self._tasks: dict[Run, asyncio.Task[Any]] = {}
+
+    def start(self, runs: list[Run]) -> None:
+        """From any thread."""
+        host, on_loop = self._host, []
+        for run in runs:
+            if run.handler.is_async:
+                on_loop.append(run)
+            else:
+                self._on_threads.add(run)
+                host.threads.put(partial(self._on_thread, run), len(self._on_threads))
+        if on_loop and threading.get_ident() == host.thread_id:
+            self._spawn(on_loop)
+        elif on_loop:
+            host.loop.call_soon_threadsafe(self._spawn, on_loop)
+
+    def cancel(self) -> None:
+        """Cancel the async handlers. A thread cannot be cancelled."""
+        if self._tasks:
+            self._host.loop.call_soon_threadsafe(lambda: [t.cancel() for t in self._tasks.values()])
+
+    def _spawn(self, runs: list[Run]) -> None:
+        for run in runs:
+            self._host.loop.create_task(self._on_loop(run), context=contextvars.Context())
+
+    def _on_thread(self, run: Run) -> None:
+        outcome = DONE
+        try:
+            context, calls = self._begin(run)
+            if self._sync_middleware:
+                with ExitStack() as stack:
+                    for wrapper in self._sync_middleware:
+                        stack.enter_context(wrapper.open(context))  # type: ignore[arg-type]
+                    self._call(run, context, calls)
+            else:
+                self._call(run, context, calls)
+        except BaseException as error:
+            outcome = self._after(run, error)
+        self._on_threads.remove(run)
+        self._end(run, outcome)
+
+    def _call(self, run: Run, context: Context, calls: Sequence[Call]) -> None:
+        for call in calls:
+            result = call()
+            if result is not None and inspect.isawaitable(result):
+                # An async function under a plain decorator: its work is still to do.
+                asyncio.run_coroutine_threadsafe(_awaited(result), self._host.loop).result()
+        # A handler that never saw its timeout has done all its work, however late.
+        if context._saw_timeout:
+            raise _timeout(run)
+
+    async def _on_loop(self, run: Run) -> None:
+        task = asyncio.current_task()
+        assert task is not None
+        self._tasks[run] = task
+        outcome = DONE
+        try:
+            context, calls = self._begin(run)
+            if run.handler.timeout or self._middleware:
+                await self._wrapped(run, context, calls)
+            else:
+                for call in calls:
+                    await call()
+        except BaseException as error:
+            outcome = self._after(run, error)
+            if isinstance(error, asyncio.CancelledError) and task.cancelling():
+                outcome = HAND_BACK
+        if self._horizon.stopping and task.cancelling():
+            outcome = HAND_BACK  # Even if it swallowed the cancel: its work was cut short.
+        del self._tasks[run]
+        self._end(run, outcome)
+
+    async def _wrapped(self, run: Run, context: Context, calls: Sequence[Call]) -> None:
+        try:
+            async with asyncio.timeout(run.handler.timeout) as timer, AsyncExitStack() as stack:
+                for wrapper in self._middleware:
+                    manager = wrapper.open(context)
+                    if isinstance(manager, AbstractContextManager):
+                        stack.enter_context(manager)
+                    else:
+                        await stack.enter_async_context(manager)
+                for call in calls:
+                    await call()
+        except TimeoutError as error:
+            if not timer.expired():
+                raise
+            where = error.__cause__ or error
+            raise _timeout(run).with_traceback(where.__traceback__) from None
+        if timer.expired() or context._saw_timeout:
+            raise _timeout(run)
+
+    def _begin(self, run: Run) -> tuple[Context, Sequence[Call]]:
+        if self._horizon.stopping:
+            raise _NotRun(HAND_BACK)
+        run.started_at = time.monotonic()
+        context = Context(run, self._horizon, self._host.state)
+        running.set(context)
+        calls = self._bind(run)
+        if "processing" in self._services.events.hooks:
+            for held in run.messages:
+                self._services.events.emit(event_of(held, "processing"))
+        return context, calls
+
+    def _bind(self, run: Run) -> Sequence[Call]:
+        job = run.messages[0].job
+        assert job is not None
+        try:
+            return run.handler.bind(job.payload)
+        except UnknownArgument as error:
+            raise _NotRun(unknown(job, error, self._services.clock.now())) from None
+        except ArgumentError as error:
+            raise _NotRun(outcomes.dead(error)) from None
+
+    def _after(self, run: Run, error: BaseException) -> Outcome:
+        if isinstance(error, _NotRun):
+            return error.outcome
+        if isinstance(error, asyncio.CancelledError):  # Of something that the handler awaited.
+            error = RuntimeError(
+                "Something that the handler awaited was cancelled."
+            ).with_traceback(error.__traceback__)
+        return outcomes.after_error(error, run.messages[0].attempt, run.handler.retry, chance())
+
+    def _end(self, run: Run, outcome: Outcome) -> None:
+        duration = time.monotonic() - run.started_at if run.started_at else None
+        for held in run.messages:
+            held.outcome, held.duration = outcome, duration
+        self._finish(run)
+
+
+class _NotRun(Exception):
+    def __init__(self, outcome: Outcome) -> None:
+        self.outcome = outcome
+
+
+def _timeout(run: Run) -> JobTimeout:
+    return JobTimeout(f"{run.handler.name} ran past its timeout of {run.handler.timeout:g} s.")
+
+
+async def _awaited(result: Awaitable[object]) -> None:
+    await result

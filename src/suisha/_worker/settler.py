@@ -1,0 +1,107 @@
+"""Carries out an outcome. A message is deleted only after success or a confirmed copy."""
+
+from .._core import sqs
+from .._core.crew import Crew
+from .._core.errors import BrokerError
+from .._core.outcomes import DONE, HAND_BACK, Kind, Outcome
+from .._core.retry import Retry
+from .._core.specs import QueueSpec
+from .._core.sqs import Outgoing
+from . import copies
+from .held import Held
+from .leases import Leases
+from .report import Reporter
+from .services import Services
+
+_LEAST_WAIT = 1
+"""For a message that stays because its copy could not be sent, so that it cannot spin."""
+
+
+class Settler:
+    """Lives on the I/O thread. `queue.dead_letters` is the address of the target, if any."""
+
+    def __init__(
+        self,
+        queue: QueueSpec,
+        retry: Retry,
+        leases: Leases,
+        reporter: Reporter,
+        services: Services,
+        crew: Crew,
+    ) -> None:
+        self._queue = queue
+        self._retry = retry
+        self._leases = leases
+        self._reporter = reporter
+        self._services = services
+        self._crew = crew
+        self.moving = 0
+
+    def settle(self, held: Held) -> None:
+        if held.outcome is DONE:
+            self._reporter.success(held)
+            self._leases.delete(held)
+        else:
+            self.moving += 1
+            self._crew.spawn("settle", self._settle(held))
+
+    def hand_back(self, held: Held) -> None:
+        held.outcome = HAND_BACK
+        self.settle(held)
+
+    async def _settle(self, held: Held) -> None:
+        try:
+            wait = await self.move(held)
+        finally:
+            self.moving -= 1
+        if wait is None:
+            self._leases.delete(held)
+        else:
+            await self._leases.release(held, wait)
+
+    async def move(self, held: Held) -> float | None:
+        """Send whatever copy the outcome calls for.
+
+        Returns None if the message may now be deleted, or else how long it is to stay hidden.
+        """
+        outcome = held.outcome
+        assert outcome is not None
+        if outcome.kind is Kind.DONE:
+            self._reporter.success(held)
+            return None
+        if outcome.kind is Kind.HAND_BACK:
+            return 0
+        if outcome.kind is Kind.DEAD:
+            return await self._dead_letter(held, outcome)
+        self._reporter.postponed(held, outcome)
+        forms = copies.later(held, outcome, self._services.clock.now())
+        if error := await self._send(self._queue.address, forms):
+            self._services.outage.refused(
+                f'A job\'s next copy could not be sent to queue "{self._queue.name}", so the '
+                "original waits in its place and this attempt is not counted.",
+                error,
+            )
+            return max(outcome.delay, _LEAST_WAIT)
+        return None
+
+    async def _dead_letter(self, held: Held, outcome: Outcome) -> float | None:
+        target = self._queue.dead_letters
+        if target is None:
+            obstacle = "Its queue has no dead-letter queue. Run: suisha queues create"
+        else:
+            forms = copies.dead_letter(held, outcome, self._services.clock.now())
+            if not (error := await self._send(target, forms)):
+                self._reporter.dead(held, outcome, sqs.name_in(target))
+                return None
+            obstacle = f"Its dead letter could not be sent. {error}"
+        wait = max((held.handler.retry if held.handler else self._retry).max_delay, _LEAST_WAIT)
+        self._reporter.kept(held, outcome, wait, obstacle)
+        return wait
+
+    async def _send(self, queue: str, forms: list[Outgoing]) -> BrokerError | None:
+        """Send the first form that is not too large for the queue."""
+        result = await self._services.outbox.send(queue, forms[0])
+        if not isinstance(result, BrokerError):
+            return None
+        too_large = result.code in ("InvalidParameterValue", "BatchRequestTooLong")
+        return await self._send(queue, forms[1:]) if too_large and forms[1:] else result
