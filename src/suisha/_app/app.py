@@ -1,0 +1,207 @@
+"""The object that users declare everything on."""
+
+import inspect
+import typing
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator, Mapping
+from typing import Any, ParamSpec, TypeVar, overload
+
+from .._core import checks
+from .._core.checks import Duration
+from .._core.errors import ArgumentError, ConfigError
+from .._core.retry import Retry
+from .._core.specs import Plan
+from .._producer.bulk import Bulk
+from .._producer.parcel import Parcel
+from .._telemetry.events import EventName, Hook
+from .._wire.arguments import Arguments
+from .._worker.context import Context
+from .._worker.services import Services
+from .._worker.worker import Worker
+from . import handlers
+from . import queue as queues
+from .job import Job, JobHandle, RemoteJob, handle_of
+from .queue import Queue
+from .registry import Registry, wrapper_of
+from .runtime import Runtime
+from .sending import Options, PreparedJob
+from .settings import Given
+from .wiring import Wiring
+
+P = ParamSpec("P")
+R = TypeVar("R")
+HookT = TypeVar("HookT", bound=Hook)
+HeadersT = TypeVar("HeadersT", bound=Callable[[], Mapping[str, str]])
+MiddlewareT = TypeVar("MiddlewareT", bound=Callable[[Context], Iterator[Any] | AsyncIterator[Any]])
+LifespanT = TypeVar("LifespanT", bound=Callable[[], Iterator[Any] | AsyncIterator[Any]])
+
+
+class App:
+    """A set of jobs and queues, and the broker that they use.
+
+    Making one does no I/O. An option that is not given comes from its `SUISHA_*` or `AWS_*`
+    variable, read at first use.
+    """
+
+    def __init__(
+        self,
+        *,
+        broker: str | None = None,
+        queue_prefix: str | None = None,
+        queue_urls: Mapping[str, str] | None = None,
+        retry: Retry | None = None,
+        imports: Iterable[str] = (),
+        region: str | None = None,
+        endpoint_url: str | None = None,
+        session: Any = None,
+    ) -> None:
+        given = Given(
+            broker=broker,
+            queue_prefix=queue_prefix,
+            queue_urls=queue_urls,
+            region=region,
+            endpoint_url=endpoint_url,
+            session=session,
+        )
+        self._registry = Registry(handlers.policy(retry, Retry()), checks.names("imports", imports))
+        self._wiring = Wiring(given, self._registry)
+
+    @overload
+    def job(self, function: Callable[P, R], /) -> Job[P, R]: ...
+
+    @overload
+    def job(
+        self,
+        /,
+        *,
+        queue: str = ...,
+        name: str | None = ...,
+        retry: Retry | None = ...,
+        timeout: Duration | None = ...,
+    ) -> Callable[[Callable[P, R]], Job[P, R]]: ...
+
+    def job(
+        self,
+        function: Callable[..., Any] | None = None,
+        /,
+        *,
+        queue: str = "default",
+        name: str | None = None,
+        retry: Retry | None = None,
+        timeout: Duration | None = None,
+    ) -> Any:
+        """Declare a function, sync or async, as a job. Its signature types its arguments."""
+
+        def declare(function: Callable[P, R]) -> Job[P, R]:
+            job_name = handlers.name_of(function, name)
+            arguments = Arguments(job_name, function)
+            policy = handlers.policy(retry, self._registry.retry)
+            spec = handlers.spec_of(function, job_name, queue, policy, timeout, arguments.bind)
+            self._registry.add_job(spec, function)
+            self._registry.deferred_checks.append(arguments.check)
+            return Job(self._wiring, job_name, Options(queue), function, arguments)
+
+        return declare if function is None else declare(function)
+
+    def remote(self, name: str, *, queue: str = "default") -> RemoteJob:
+        """A job that another service runs."""
+        options = Options(checks.queue_name(queue), remote=True)
+        return RemoteJob(self._wiring, handlers.name_of(RemoteJob, name), options)
+
+    def queue(
+        self,
+        name: str,
+        *,
+        dead_letters: str | None = None,
+        visibility: Duration | None = None,
+        concurrency: int | None = None,
+        weight: float = 1,
+    ) -> Queue:
+        """Give a queue options. `concurrency` is for each process."""
+        self._registry.add_queue(
+            queues.spec_of(name, dead_letters, visibility, concurrency, weight)
+        )
+        return Queue(self._wiring, name)
+
+    def on(self, status: EventName) -> Callable[[HookT], HookT]:
+        """Declare a hook, sync or async. It runs behind the work and changes no outcome."""
+        known = typing.get_args(EventName)
+        if status not in known:
+            hint = checks.did_you_mean(str(status), known) or f" There are: {', '.join(known)}."
+            raise ConfigError(f"No event {status!r}.{hint}")
+
+        def declare(hook: HookT) -> HookT:
+            self._registry.hooks.setdefault(status, []).append(hook)
+            return hook
+
+        return declare
+
+    def middleware(self, function: MiddlewareT) -> MiddlewareT:
+        """Wrap every run in a generator that yields once. The first declared is the outermost."""
+        self._registry.middleware.append(wrapper_of("@app.middleware", function, "context"))
+        return function
+
+    def headers(self, function: HeadersT) -> HeadersT:
+        """Add headers to every job, from a function called in the enqueuer's own context."""
+        if inspect.iscoroutinefunction(function):
+            raise ConfigError("@app.headers needs a plain function, since enqueue is not async.")
+        self._registry.header_makers.append(function)
+        return function
+
+    def lifespan(self, function: LifespanT) -> LifespanT:
+        """Open resources once for each worker. What the generator yields is `context.state`."""
+        if known := self._registry.lifespan:
+            raise ConfigError(f"This app has a lifespan already: {known.name}. Merge the two.")
+        self._registry.lifespan = wrapper_of("@app.lifespan", function)
+        return function
+
+    def enqueue_many(self, jobs: Iterable[PreparedJob]) -> list[JobHandle[Any]]:
+        """Send in full batches. On a failure, `EnqueueError` says which jobs were sent."""
+        return self._bulk().run(jobs)
+
+    async def aenqueue_many(
+        self, jobs: Iterable[PreparedJob] | AsyncIterable[PreparedJob]
+    ) -> list[JobHandle[Any]]:
+        return await self._bulk().arun(jobs)
+
+    def worker(
+        self, *, queues: Iterable[str] | None = None, concurrency: int = 10, grace: Duration = 25
+    ) -> Worker:
+        """A worker for those queues, or for all that have handlers. It stops within `grace`."""
+        names = None if queues is None else checks.names("queues", queues)
+        return Worker(
+            lambda: self._prepare(names),
+            checks.count("concurrency", concurrency),
+            max(checks.seconds("grace", grace), 1),
+        )
+
+    def flush(self) -> None:
+        """Wait for sends that are under way, and for the hooks to catch up."""
+        self._wiring.tend(Runtime.flush)
+
+    async def aflush(self) -> None:
+        await self._wiring.atend(Runtime.flush)
+
+    def close(self) -> None:
+        """Flush, and let go of connections. Using the app again opens new ones."""
+        self._wiring.tend(Runtime.close)
+
+    async def aclose(self) -> None:
+        await self._wiring.atend(Runtime.close)
+
+    def _prepare(self, queues: list[str] | None) -> tuple[Plan, Services]:
+        if queues == []:
+            raise ConfigError("queues is empty. Leave it out to work on all queues with handlers.")
+        plan = self._registry.plan_work(queues, self._wiring.settings)
+        return plan, self._wiring.runtime.get().services
+
+    def _bulk(self) -> Bulk[PreparedJob, JobHandle[Any]]:
+        def pack(job: PreparedJob) -> Parcel:
+            if not isinstance(job, PreparedJob):
+                raise ArgumentError(
+                    f"enqueue_many takes what job.prepare(...) returns, not {type(job).__name__}."
+                )
+            if job._wiring is not self._wiring:
+                raise ArgumentError(f"{job!r} belongs to another App.")
+            return job._parcel()
+
+        return Bulk(self._wiring.runtime.get().producer, pack, handle_of)

@@ -1,0 +1,119 @@
+"""Jobs, as the code that enqueues them sees them."""
+
+import asyncio
+import copy
+import functools
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Generic, ParamSpec, Self, TypeVar
+
+from .._core import io
+from .._core.checks import Duration
+from .._producer.parcel import Parcel
+from .._wire.arguments import Arguments, untyped_payload
+from .sending import Options, PreparedJob
+from .wiring import Wiring
+
+P = ParamSpec("P")
+R_co = TypeVar("R_co", covariant=True)
+
+
+@dataclass(frozen=True, slots=True)
+class JobHandle(Generic[R_co]):
+    """A job that the broker has."""
+
+    id: str
+    name: str
+    queue: str
+
+
+def handle_of(parcel: Parcel, _message_id: str) -> JobHandle[Any]:
+    return JobHandle(parcel.job_id, parcel.job_name, parcel.queue)
+
+
+class _Sendable:
+    def __init__(self, wiring: Wiring, name: str, options: Options) -> None:
+        self._wiring = wiring
+        self._name = name
+        self._options = options
+
+    def __repr__(self) -> str:
+        return f'<{type(self).__name__} {self._name} on "{self.queue}">'
+
+    @property
+    def name(self) -> str:
+        return self._name
+
+    @property
+    def queue(self) -> str:
+        return self._options.queue
+
+    def using(
+        self,
+        *,
+        delay: Duration | None = None,
+        at: datetime | None = None,
+        queue: str | None = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> Self:
+        """The same job, to be sent with these options."""
+        twin = copy.copy(self)
+        twin._options = self._options.changed(delay, at, queue, headers)
+        return twin
+
+    def _prepared(self, payload: str) -> PreparedJob:
+        return PreparedJob(self._wiring, self._name, self._options, payload)
+
+    def _send(self, prepared: PreparedJob) -> JobHandle[Any]:
+        parcel = prepared._parcel()
+        return handle_of(parcel, io.wait(self._wiring.runtime.get().producer.send(parcel)))
+
+    async def _asend(self, prepared: PreparedJob) -> JobHandle[Any]:
+        parcel = prepared._parcel()
+        sending = self._wiring.runtime.get().producer.send(parcel)
+        return handle_of(parcel, await asyncio.wrap_future(sending))
+
+
+class Job(_Sendable, Generic[P, R_co]):
+    """A function declared with `@app.job`. Calling it still just calls it."""
+
+    def __init__(
+        self,
+        wiring: Wiring,
+        name: str,
+        options: Options,
+        function: Callable[P, R_co],
+        arguments: Arguments,
+    ) -> None:
+        functools.update_wrapper(self, function, updated=())
+        super().__init__(wiring, name, options)
+        self._function = function
+        self._arguments = arguments
+
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R_co:
+        return self._function(*args, **kwargs)
+
+    def prepare(self, /, *args: P.args, **kwargs: P.kwargs) -> PreparedJob:
+        """Check the arguments now, for `app.enqueue_many` to send."""
+        return self._prepared(self._arguments.encode(args, kwargs))
+
+    def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> JobHandle[R_co]:
+        """Return once the broker has the job, or raise `EnqueueError` within 20 seconds."""
+        return self._send(self.prepare(*args, **kwargs))
+
+    async def aenqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> JobHandle[R_co]:
+        return await self._asend(self.prepare(*args, **kwargs))
+
+
+class RemoteJob(_Sendable):
+    """A job that another service runs. Its arguments go by name, unchecked."""
+
+    def prepare(self, /, **arguments: Any) -> PreparedJob:
+        return self._prepared(untyped_payload(self._name, arguments))
+
+    def enqueue(self, /, **arguments: Any) -> JobHandle[Any]:
+        return self._send(self.prepare(**arguments))
+
+    async def aenqueue(self, /, **arguments: Any) -> JobHandle[Any]:
+        return await self._asend(self.prepare(**arguments))

@@ -1,0 +1,128 @@
+"""Everything that an app has declared, and the plan that a worker makes of it."""
+
+import importlib
+import inspect
+import logging
+from collections.abc import Callable, Iterable
+from contextlib import asynccontextmanager, contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from .._core import checks, sqs
+from .._core.errors import ConfigError
+from .._core.retry import Retry
+from .._core.specs import HandlerSpec, Plan, QueueSpec, Wrapper
+from .._telemetry.events import Hook
+from .settings import Settings
+
+log = logging.getLogger("suisha")
+
+
+@dataclass
+class Registry:
+    retry: Retry
+    imports: list[str]
+    jobs: dict[str, HandlerSpec] = field(default_factory=dict)
+    queues: dict[str, QueueSpec] = field(default_factory=dict)
+    hooks: dict[str, list[Hook]] = field(default_factory=dict)
+    middleware: list[Wrapper] = field(default_factory=list)
+    header_makers: list[Callable[[], Any]] = field(default_factory=list)
+    lifespan: Wrapper | None = None
+    deferred_checks: list[Callable[[], None]] = field(default_factory=list)
+    """For types that were not defined yet when their handler was."""
+    _origins: dict[str, str] = field(default_factory=dict)
+
+    def add_job(self, job: HandlerSpec, function: Callable[..., Any]) -> None:
+        origin = origin_of(function)
+        if job.name in self.jobs:
+            raise ConfigError(
+                f'Two jobs are named "{job.name}": {self._origins[job.name]} and {origin}. '
+                "Give one another name with @app.job(name=...)."
+            )
+        self.jobs[job.name], self._origins[job.name] = job, origin
+
+    def add_queue(self, queue: QueueSpec) -> None:
+        """Naming a queue again is harmless; giving it other options is not."""
+        bare, known = QueueSpec(name=queue.name), self.queues.get(queue.name)
+        if known in (None, bare):
+            self.queues[queue.name] = queue
+        elif queue not in (bare, known):
+            raise ConfigError(f'Queue "{queue.name}" is declared twice, with different options.')
+
+    def load(self) -> None:
+        """Import the modules that declare handlers, and finish checking those."""
+        for module in self.imports:
+            try:
+                importlib.import_module(module)
+            except ModuleNotFoundError as error:
+                if not f"{module}.".startswith(f"{error.name}."):
+                    raise
+                raise ConfigError(
+                    f'imports lists "{module}", but there is no such module.'
+                ) from None
+        for check in self.deferred_checks:
+            check()
+
+    def handled_queues(self) -> list[str]:
+        return list(dict.fromkeys(job.queue for job in self.jobs.values()))
+
+    def located(self, name: str, settings: Settings) -> QueueSpec:
+        """The queue, with addresses for itself and for its dead letters."""
+        queue = self.queues.get(name) or QueueSpec(name=checks.queue_name(name))
+        address = settings.address(name)
+        dead_letters = queue.dead_letters and settings.address(queue.dead_letters)
+        if dead_letters and sqs.is_fifo(dead_letters) != sqs.is_fifo(address):
+            raise ConfigError(
+                f'Queue "{name}" and its dead-letter queue "{queue.dead_letters}" must both be '
+                "FIFO, or neither."
+            )
+        return replace(queue, address=address, dead_letters=dead_letters)
+
+    def plan(self, names: Iterable[str], settings: Settings) -> Plan:
+        return Plan(
+            queues=[self.located(name, settings) for name in names],
+            retry=self.retry,
+            jobs=self.jobs,
+            middleware=list(self.middleware),
+            lifespan=self.lifespan,
+        )
+
+    def plan_work(self, names: list[str] | None, settings: Settings) -> Plan:
+        self.load()
+        handled = self.handled_queues()
+        if not handled:
+            raise ConfigError(
+                "This app has no handlers, so a worker would have nothing to run. If they are "
+                'declared in other modules, list those: App(imports=["shop.jobs"]).'
+            )
+        for name in names or ():
+            if name not in handled and name not in self.queues:
+                hint = checks.did_you_mean(name, [*handled, *self.queues])
+                log.warning('No handler or declaration names queue "%s".%s', name, hint)
+        plan = self.plan(names or handled, settings)
+        for queue in plan.queues:
+            if sqs.is_fifo(queue.address):
+                raise ConfigError(f'Queue "{queue.name}" is FIFO, which is not supported yet.')
+        return plan
+
+
+def wrapper_of(decorator: str, function: Callable[..., Any], *example: object) -> Wrapper:
+    """`example` stands for the arguments that the function will be called with."""
+    name = getattr(function, "__name__", repr(function))
+    try:
+        inspect.signature(function).bind(*example)
+    except TypeError:
+        wanted = "one argument, the context" if example else "no arguments"
+        raise ConfigError(f"{decorator} needs a function that takes {wanted}: {name}.") from None
+    if inspect.isasyncgenfunction(function):
+        return Wrapper(name, True, asynccontextmanager(function))
+    if inspect.isgeneratorfunction(function):
+        return Wrapper(name, False, contextmanager(function))
+    raise ConfigError(
+        f"{decorator} needs a function that yields once, with no contextmanager decorator of its "
+        f"own: {name}."
+    )
+
+
+def origin_of(function: Callable[..., Any]) -> str:
+    return f"{getattr(function, '__module__', '?')}.{getattr(function, '__qualname__', function)}"

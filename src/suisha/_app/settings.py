@@ -1,0 +1,136 @@
+"""An app's settings: a flag beats an argument, which beats a variable."""
+
+import logging
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from .._core import checks, sqs
+from .._core.errors import ConfigError
+
+log = logging.getLogger("suisha")
+
+_PLATFORMS = {
+    "AWS_LAMBDA_FUNCTION_NAME": "on Lambda",
+    "ECS_CONTAINER_METADATA_URI": "on ECS",
+    "ECS_CONTAINER_METADATA_URI_V4": "on ECS",
+    "KUBERNETES_SERVICE_HOST": "on Kubernetes",
+}
+_ADDRESS = re.compile(r"(arn:[\w-]+:sqs:[\w-]+:\d+:|https?://[^/\s]+/(\S+/)?)?[^/:]+")
+
+
+@dataclass(kw_only=True)
+class Given:
+    """What the program passed. Variables are read later, at first use."""
+
+    broker: str | None
+    queue_prefix: str | None
+    queue_urls: Mapping[str, str] | None
+    region: str | None
+    endpoint_url: str | None
+    session: Any = field(repr=False)
+    broker_flag: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.broker is not None:
+            _check_broker("broker", self.broker)
+        if self.queue_urls is not None:
+            self.queue_urls = _check_urls("queue_urls", self.queue_urls)
+        inner = getattr(self.session, "_session", self.session)
+        if inner is not None and not hasattr(inner, "create_client"):
+            raise ConfigError(
+                f"session must be a boto3 or botocore session, not {type(self.session).__name__}."
+            )
+
+
+@dataclass(frozen=True)
+class Settings:
+    folder: Path | None
+    """The local broker's; None means SQS."""
+    prefix: str
+    urls: Mapping[str, str]
+
+    def address(self, queue: str) -> str:
+        return self.urls.get(queue) or checks.queue_name(self.prefix + queue)
+
+
+def resolve(given: Given) -> Settings:
+    prefix = given.queue_prefix
+    prefix = os.getenv("SUISHA_QUEUE_PREFIX", "").strip() if prefix is None else prefix
+    urls = _urls_from_variable() if given.queue_urls is None else given.queue_urls
+    broker = _chosen_broker(given)
+    if broker == "sqs":
+        return Settings(None, prefix, urls)
+    named = (broker or "").partition(":")[2]
+    folder = Path(named).expanduser().resolve() if named else _project_root() / ".suisha"
+    if broker is None:
+        _refuse_to_default(urls)
+        log.warning("No broker is set, so messages stay on this machine, in %s", folder)
+    return Settings(folder, prefix, urls)
+
+
+def _chosen_broker(given: Given) -> str | None:
+    sources = {
+        "--broker": given.broker_flag,
+        "App(broker=...)": given.broker,
+        "SUISHA_BROKER": os.getenv("SUISHA_BROKER", "").strip(),
+    }
+    said = [(source, value) for source, value in sources.items() if value]
+    if not said:
+        return None
+    winner, broker = said[0]
+    _check_broker(winner, broker)
+    for source, value in said:
+        if value != broker:
+            log.warning(
+                '%s says "%s", which overrules "%s" from %s.', winner, broker, value, source
+            )
+    return broker
+
+
+def _check_broker(source: str, value: str) -> None:
+    if not isinstance(value, str) or not re.fullmatch(r"sqs|local(:.+)?", value):
+        hint = checks.did_you_mean(str(value).lower(), ["sqs", "local"])
+        raise ConfigError(f'{source} must be "sqs", "local" or "local:DIR".{hint}')
+
+
+def _urls_from_variable() -> dict[str, str]:
+    urls: dict[str, str] = {}
+    for pair in filter(str.strip, os.getenv("SUISHA_QUEUE_URLS", "").split(",")):
+        name, equals, address = (part.strip() for part in pair.partition("="))
+        if not equals or urls.setdefault(name, address) != address:
+            raise ConfigError(
+                f"SUISHA_QUEUE_URLS has {pair.strip()!r}. Write NAME=URL once for each queue, "
+                "with commas between."
+            )
+    return _check_urls("SUISHA_QUEUE_URLS", urls)
+
+
+def _check_urls(source: str, urls: Mapping[str, str]) -> dict[str, str]:
+    checked = {name: url.rstrip("/") for name, url in checks.strings(source, urls).items()}
+    for name, address in checked.items():
+        if not _ADDRESS.fullmatch(address):
+            raise ConfigError(f"{source} gives {address!r} for {name!r}: not a name, URL or ARN.")
+        checks.queue_name(name)
+        checks.queue_name(sqs.name_in(address))
+    return checked
+
+
+def _project_root() -> Path:
+    here = Path.cwd()
+    for folder in (here, *here.parents):
+        if (folder / "pyproject.toml").exists() or (folder / ".git").exists():
+            return folder
+    return here
+
+
+def _refuse_to_default(urls: Mapping[str, str]) -> None:
+    signs = [where for variable, where in _PLATFORMS.items() if os.getenv(variable)]
+    for sign in signs + ["with queue URLs set"] * bool(urls):
+        raise ConfigError(
+            f"No broker is set. The default keeps messages in a local file, where {sign} they "
+            "would be lost. Set SUISHA_BROKER=sqs, or SUISHA_BROKER=local if you do mean that."
+        )

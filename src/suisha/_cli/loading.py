@@ -1,0 +1,63 @@
+"""Finding the user's app."""
+
+import importlib
+import os
+import sys
+from pathlib import Path
+from types import ModuleType
+
+import typer
+
+from .._app.app import App
+from .._core.checks import did_you_mean
+
+
+class NoApp(typer.BadParameter):
+    def __init__(self, message: str) -> None:
+        super().__init__(message, param_hint="APP")
+
+
+def load(target: str | None, broker: str | None, *, optional: bool = False) -> App:
+    """`target` is `module:name`. Where it is `optional`, the variables alone make an app."""
+    if not target and not optional:
+        raise NoApp("Name the app as module:name, as in shop.jobs:app, or set SUISHA_APP.")
+    app = _find(target.strip()) if target else App()
+    app._wiring.given.broker_flag = broker
+    return app
+
+
+def _find(target: str) -> App:
+    module_name, _, name = target.partition(":")
+    module = _import(module_name, name or "app")
+    apps = [key for key, value in vars(module).items() if isinstance(value, App)]
+    if not name and len(apps) == 1:
+        name = apps[0]
+    found = getattr(module, name, None)
+    if isinstance(found, App):
+        return found
+    if name and hasattr(module, name):
+        kind = type(found)
+        problem = f"{target} is a {kind.__module__}.{kind.__qualname__}, not a suisha.App."
+    else:
+        problem = f'{module_name} has no "{name}".' if name else f"{target} names no single app."
+    options = ", ".join(f"{module_name}:{app}" for app in apps)
+    raise NoApp(f"{problem} " + (f"Try {options}." if apps else f"{module.__file__} has no App."))
+
+
+def _import(name: str, attribute: str) -> ModuleType:
+    if name.endswith(".py") or not all(part.isidentifier() for part in name.split(".")):
+        dotted = ".".join(Path(name.removesuffix(".py")).parts)
+        raise NoApp(
+            f'"{name}" is not a module\'s name. Write it as in {dotted or "jobs"}:{attribute}.'
+        )
+    here = os.getcwd()
+    if here not in sys.path:
+        sys.path.insert(0, here)
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        if not f"{name}.".startswith(f"{error.name}."):
+            raise  # The module is there, and one of its own imports failed.
+        folder = Path(here, *str(error.name).split(".")[:-1])
+        hint = did_you_mean(str(error.name).split(".")[-1], [p.stem for p in folder.glob("*")])
+        raise NoApp(f'No module "{error.name}" can be imported from {here}.{hint}') from None

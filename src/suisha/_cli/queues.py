@@ -1,0 +1,45 @@
+"""`suisha queues ...`"""
+
+from typing import Annotated
+
+import typer
+
+from .._admin import queues
+from .._core import io
+from . import loading
+from .options import AppOption, Broker
+
+cli = typer.Typer(help="Set up queues.", no_args_is_help=True, rich_markup_mode=None)
+
+
+@cli.command()
+def create(
+    names: Annotated[
+        list[str] | None, typer.Argument(metavar="[NAME]...", help="Default: all of the app's.")
+    ] = None,
+    app: AppOption = None,
+    broker: Broker = None,
+) -> None:
+    """Create each queue with its dead-letter queue and a redrive policy. Safe to repeat."""
+    if not names and not app:
+        raise typer.BadParameter("Name some queues, or give --app module:name for all of its own.")
+    if names and not app and ":" in names[0] and "/" not in names[0] and names[0].count(":") == 1:
+        raise typer.BadParameter(f"That looks like an app. Write --app {names[0]}.")
+    wiring = loading.load(app, broker, optional=True)._wiring
+    registry, services = wiring.registry, wiring.runtime.get().services
+    registry.load()
+    owned = names or registry.handled_queues()
+    plan = registry.plan(names or dict.fromkeys([*owned, *registry.queues]), wiring.settings)
+    typer.echo(f"Broker: {io.wait(io.submit(services.broker.whereabouts()))}")
+    if not plan.queues:
+        typer.echo("This app has no handlers and declares no queues.")
+    for queue in plan.queues:
+        attempts = plan.most_attempts(queue.name)
+        creating = queues.create(
+            services.broker, services.outage, queue, attempts, owned=queue.name in owned
+        )
+        made = io.wait(io.submit(creating))
+        target = (
+            f"dead letters go to {made.dead_letters}" if made.dead_letters else "no dead letters"
+        )
+        typer.echo(f"{made.queue}: {made.result}; {target}")
