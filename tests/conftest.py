@@ -1,5 +1,6 @@
 """Real servers on loopback, and an environment from which nothing can reach AWS."""
 
+import functools
 import os
 import threading
 
@@ -41,6 +42,7 @@ def apps(monkeypatch, tmp_path):
     """Closes every app that a test makes, and fails the test if it leaves a thread behind."""
     made, before, original = [], set(threading.enumerate()), App.__init__
 
+    @functools.wraps(original)
     def remember(self, **options):
         original(self, **options)
         made.append(self)

@@ -112,7 +112,8 @@ def test_visibility_ends_twelve_hours_after_the_receive(make):
     queue.send("a")
     [got] = queue.take(1)
     time.sleep(1.1)
-    assert isinstance(queue.hide(got, 43_200), BrokerError)
+    with pytest.raises(BrokerError, match=r"12 hours|beyond the limit"):
+        raise queue.hide(got, 43_200)  # moto refuses the whole call, the others the entry.
 
 
 def test_each_entry_has_its_own_result(make):

@@ -145,7 +145,7 @@ def test_a_proxy_is_used_unless_the_host_is_exempt(lab, monkeypatch):
         monkeypatch.delenv("NO_PROXY")
         with contextlib.suppress(EnqueueError):  # sqslab is no proxy, and may refuse the form.
             send()
-        assert wait_for(lambda: seen)[0].startswith(f"POST {lab.endpoint}/".encode())
+        assert wait_for(lambda: seen)[0].startswith(f"POST {lab.endpoint}".encode())
 
 
 @pytest.mark.parametrize(

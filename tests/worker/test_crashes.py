@@ -60,7 +60,7 @@ def test_nothing_is_lost_to_a_broker_that_fails_in_every_way(lab, project):
     """)
     lab.fill("default", [job_body("job", n=n) for n in range(1000)])
     project.worker()
-    faults = "error throttle lost_request lost_reply entry_failure duplicate".split()
+    faults = ["error", "throttle", "lost_request", "lost_reply", "entry_failure", "duplicate"]
     lab.set(**{f"{fault}_rate": 0.04 for fault in faults})
     assert lab.wait_empty("default", 90)
     dead = {json.loads(json.loads(m["Body"])["payload"])["n"] for m in lab.peek("default-dead")}

@@ -26,11 +26,7 @@ def test_slow_jobs_are_not_hoarded(lab, app):
 
 def test_an_idle_queue_has_one_long_poll(lab, project):
     lab.create("other")
-    project.write(
-        "app.job(name='a')(print); app.job(name='b', queue='other')(print)".replace(
-            "print", "lambda: None"
-        )
-    )
+    project.write("for name in 'default', 'other': app.job(name=name, queue=name)(lambda: None)")
     project.worker("--concurrency", 100)
     wait_for(lambda: lab.requests().get("ReceiveMessage") == 2)
     began = time.monotonic()

@@ -19,7 +19,7 @@ _SQS_MOST_RECEIVES = 1000
 @dataclass(frozen=True)
 class Made:
     queue: str
-    result: Literal["created", "given a dead-letter queue", "left as it was"]
+    result: Literal["created", "given a dead-letter queue", "ready"]
     dead_letters: str | None
 
 
@@ -45,7 +45,7 @@ async def _create(broker: Broker, queue: QueueSpec, attempts: int, owned: bool) 
         await broker.configure(target, sqs.DEAD_LETTER_QUEUE)
     if existing and unchanged:
         target = target or existing.dead_letters
-        return Made(name, "left as it was", target and sqs.name_in(target))
+        return Made(name, "ready", target and sqs.name_in(target))
     settings = replace(existing or wanted, dead_letters=target, max_receives=receives)
     await broker.configure(name, settings)
     result: Literal["created", "given a dead-letter queue"]

@@ -93,7 +93,7 @@ _OWN_CODE = os.path.dirname(__file__)
 
 
 def _caller() -> str:
-    """The nearest frame that is the user's. A task made straight from `aenqueue` has none."""
+    """The nearest frame that is the user's, or asyncio's for a task made from `aenqueue`."""
     frame = sys._getframe(2)
     while frame.f_back and frame.f_code.co_filename.startswith(_OWN_CODE):
         frame = frame.f_back

@@ -1,0 +1,46 @@
+"""The API as users write it. Each `type: ignore` marks a call that a checker must refuse."""
+
+from collections.abc import AsyncIterator, Iterator
+from datetime import timedelta
+from typing import Any, assert_type
+
+from suisha import App, Context, Event, JobHandle, Retry
+
+app = App(retry=Retry(delay=timedelta(seconds=1), on=(OSError, KeyError)))
+
+
+@app.job
+def bare(user_id: int, locale: str = "en") -> str:
+    return locale
+
+
+@app.job(queue="emails", timeout=30)
+async def untyped_result(user_id: int) -> Any: ...
+
+
+@app.on("failed")
+async def page(event: Event) -> None: ...
+
+
+@app.middleware
+def transaction(context: Context) -> Iterator[None]:
+    yield
+
+
+@app.lifespan
+async def resources() -> AsyncIterator[int]:
+    yield 1
+
+
+async def calls() -> None:
+    assert_type(bare(7), str)
+    assert_type(bare.using(delay=5).enqueue(7, locale="ja"), JobHandle[str])
+    await untyped_result.aenqueue(7)
+    app.enqueue_many(bare.prepare(n) for n in range(3))
+
+    bare.enqueue("7")  # type: ignore[arg-type]
+    bare.enqueue()  # type: ignore[call-arg]
+    bare.using(delay=5).prepare(7, lcoale="ja")  # type: ignore[call-arg]
+    await untyped_result.aenqueue("7")  # type: ignore[arg-type]
+    app.enqueue_many([bare.enqueue(7)])  # type: ignore[list-item]
+    app.on("fialed")  # type: ignore[arg-type]
