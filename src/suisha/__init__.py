@@ -1,5 +1,6 @@
 """Typed background jobs and consumers for Amazon SQS, with an embedded broker."""
 
+from . import aws
 from ._app.app import App
 from ._app.job import Job, JobHandle, RemoteJob
 from ._app.queue import Queue
@@ -16,6 +17,7 @@ from ._core.message import Message
 from ._core.retry import Reject, Retry, Snooze
 from ._telemetry.events import Event
 from ._worker.context import Context, current
+from ._worker.stream import Stream
 from ._worker.worker import Worker
 
 __all__ = [
@@ -36,7 +38,9 @@ __all__ = [
     "RemoteJob",
     "Retry",
     "Snooze",
+    "Stream",
     "SuishaError",
     "Worker",
+    "aws",
     "current",
 ]

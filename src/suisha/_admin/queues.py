@@ -14,6 +14,7 @@ from .._core.specs import QueueSpec
 from .._core.sqs import QueueInfo
 
 _SQS_MOST_RECEIVES = 1000
+_LONGEST_RETENTION = sqs.DEAD_LETTER_QUEUE.retention
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,10 @@ async def _create(broker: Broker, queue: QueueSpec, attempts: int, owned: bool) 
     receives = min(max(100, 2 * (attempts + outcomes.GIVE_UP_AT)), _SQS_MOST_RECEIVES)
     wanted = sqs.dead_letter_layout(name, queue.visibility or 30, receives)
     existing = await _describe(broker, queue.address, must_exist=name != queue.address)
+    if queue.blocks:  # A redrive policy would move the blocking message aside.
+        if not existing:
+            await broker.configure(name, QueueInfo(wanted.visibility, _LONGEST_RETENTION))
+        return Made(name, "ready" if existing else "created", None)
     unchanged = existing and (existing.dead_letters or not owned or name != queue.address)
     target = queue.dead_letters or (None if unchanged else wanted.dead_letters)
     if target and not await _describe(broker, target):

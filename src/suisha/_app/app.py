@@ -3,7 +3,7 @@
 import inspect
 import typing
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator, Mapping
-from typing import Any, ParamSpec, TypeVar, overload
+from typing import Any, Literal, ParamSpec, TypeVar, overload
 
 from .._core import checks
 from .._core.checks import Duration
@@ -14,21 +14,26 @@ from .._producer.bulk import Bulk
 from .._producer.parcel import Parcel
 from .._telemetry.events import EventName, Hook
 from .._wire.arguments import Arguments
+from .._wire.parameter import Parameter
 from .._worker.context import Context
 from .._worker.services import Services
+from .._worker.stream import Stream
 from .._worker.worker import Worker
 from . import handlers
 from . import queue as queues
 from .job import Job, JobHandle, RemoteJob, handle_of
+from .options import Options
 from .queue import Queue
 from .registry import Registry, wrapper_of
 from .runtime import Runtime
-from .sending import Options, PreparedJob
+from .sending import PreparedJob
 from .settings import Given
 from .wiring import Wiring
 
 P = ParamSpec("P")
 R = TypeVar("R")
+T = TypeVar("T")
+ConsumerT = TypeVar("ConsumerT", bound=Callable[[Any], object])
 HookT = TypeVar("HookT", bound=Hook)
 HeadersT = TypeVar("HeadersT", bound=Callable[[], Mapping[str, str]])
 MiddlewareT = TypeVar("MiddlewareT", bound=Callable[[Context], Iterator[Any] | AsyncIterator[Any]])
@@ -36,7 +41,7 @@ LifespanT = TypeVar("LifespanT", bound=Callable[[], Iterator[Any] | AsyncIterato
 
 
 class App:
-    """A set of jobs and queues, and the broker that they use.
+    """A set of handlers and queues, and the broker that they use.
 
     Making one does no I/O. An option that is not given comes from its `SUISHA_*` or `AWS_*`
     variable, read at first use.
@@ -50,6 +55,7 @@ class App:
         queue_urls: Mapping[str, str] | None = None,
         retry: Retry | None = None,
         imports: Iterable[str] = (),
+        large_payloads: str | None = None,
         region: str | None = None,
         endpoint_url: str | None = None,
         session: Any = None,
@@ -58,6 +64,7 @@ class App:
             broker=broker,
             queue_prefix=queue_prefix,
             queue_urls=queue_urls,
+            large_payloads=large_payloads,
             region=region,
             endpoint_url=endpoint_url,
             session=session,
@@ -102,9 +109,90 @@ class App:
 
         return declare if function is None else declare(function)
 
+    def consumer(
+        self,
+        queue: str,
+        *,
+        when: handlers.When | None = None,
+        batch: int | None = None,
+        window: Duration | None = None,
+        unwrap: bool = True,
+        name: str | None = None,
+        retry: Retry | None = None,
+        timeout: Duration | None = None,
+    ) -> Callable[[ConsumerT], ConsumerT]:
+        """Declare a handler of messages that others send. Its annotation decodes them."""
+        if callable(queue):
+            raise ConfigError('A consumer needs its queue, as in @app.consumer("orders").')
+
+        def declare(function: ConsumerT) -> ConsumerT:
+            its_name = handlers.name_of(function, name)
+            parameter = Parameter(its_name, function, batched=batch is not None)
+            consuming = handlers.consuming_of(parameter.read, when, unwrap, batch, window)
+            policy = handlers.policy(retry, self._registry.retry)
+            self._registry.add_consumer(
+                handlers.spec_of(
+                    function, its_name, queue, policy, timeout, parameter.bind, consuming
+                )
+            )
+            self._registry.deferred_checks.append(parameter.check)
+            return function
+
+        return declare
+
+    @overload
+    def stream(
+        self, queue: str, /, *, limit: int = ..., retry: Retry | None = ..., unwrap: bool = ...
+    ) -> Stream[str]: ...
+
+    @overload
+    def stream(
+        self,
+        queue: str,
+        of: type[T],
+        /,
+        *,
+        limit: int = ...,
+        retry: Retry | None = ...,
+        unwrap: bool = ...,
+    ) -> Stream[T]: ...
+
+    @overload
+    def stream(
+        self,
+        queue: str,
+        of: object,
+        /,
+        *,
+        limit: int = ...,
+        retry: Retry | None = ...,
+        unwrap: bool = ...,
+    ) -> Stream[Any]: ...
+
+    def stream(
+        self,
+        queue: str,
+        of: object = str,
+        /,
+        *,
+        limit: int = 20,
+        retry: Retry | None = None,
+        unwrap: bool = True,
+    ) -> Stream[Any]:
+        """Pull messages at your own pace, with at most `limit` of them unsettled."""
+        policy = handlers.policy(retry, self._registry.retry)
+        reader = handlers.reader_of(queue, of, policy, unwrap, checks.count("limit", limit))
+
+        def prepare() -> tuple[Plan, Services]:
+            located = self._registry.located(queue, self._wiring.settings)
+            plan = Plan(queues=[located], retry=policy, consumers=[reader])
+            return plan, self._wiring.runtime.get().services
+
+        return Stream(prepare, limit)
+
     def remote(self, name: str, *, queue: str = "default") -> RemoteJob:
         """A job that another service runs."""
-        options = Options(checks.queue_name(queue), remote=True)
+        options = Options(checks.queue_name(queue), foreign=True)
         return RemoteJob(self._wiring, handlers.name_of(RemoteJob, name), options)
 
     def queue(
@@ -115,10 +203,11 @@ class App:
         visibility: Duration | None = None,
         concurrency: int | None = None,
         weight: float = 1,
+        on_failure: Literal["dead_letter", "block"] = "dead_letter",
     ) -> Queue:
-        """Give a queue options. `concurrency` is for each process."""
+        """A queue to send to, and its options. `concurrency` is for each process."""
         self._registry.add_queue(
-            queues.spec_of(name, dead_letters, visibility, concurrency, weight)
+            queues.spec_of(name, dead_letters, visibility, concurrency, weight, on_failure)
         )
         return Queue(self._wiring, name)
 

@@ -1,14 +1,21 @@
 """Checks that every handler's declaration goes through."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from .._core import checks
 from .._core.checks import Duration
-from .._core.errors import ConfigError
+from .._core.errors import ArgumentError, ConfigError
+from .._core.message import AttributeValue
 from .._core.retry import Retry
-from .._core.specs import Call, HandlerSpec
+from .._core.specs import Call, Consuming, HandlerSpec
+from .._wire import attributes, bodies
+
+When = Mapping[str, AttributeValue | Collection[AttributeValue]]
+
+_LARGEST_BATCH = 10_000
+_LONGEST_WINDOW = 3600
 
 
 def name_of(function: Callable[..., Any], name: str | None) -> str:
@@ -35,6 +42,7 @@ def spec_of(
     retry: Retry,
     timeout: Duration | None,
     bind: Callable[[Any], Sequence[Call]],
+    consuming: Consuming | None = None,
 ) -> HandlerSpec:
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         raise ConfigError(f'"{name}" yields, so calling it would do none of its work.')
@@ -46,4 +54,50 @@ def spec_of(
         retry=retry,
         timeout=None if timeout is None else checks.seconds("timeout", timeout, least=0.001),
         bind=bind,
+        consuming=consuming,
+    )
+
+
+def consuming_of(
+    read: bodies.Reader, when: When | None, unwrap: bool, batch: int | None, window: Duration | None
+) -> Consuming:
+    if batch is None and window is not None:
+        raise ConfigError("window is how long a batch may take to fill, so give batch too.")
+    if not isinstance(when or {}, Mapping):
+        raise ConfigError(
+            f'when={when!r} must be a dict of attributes, as in {{"type": "credit"}}.'
+        )
+    return Consuming(
+        read=read,
+        when={name: _choices(name, wanted) for name, wanted in (when or {}).items()},
+        unwrap=unwrap,
+        batch=None if batch is None else checks.count("batch", batch, most=_LARGEST_BATCH),
+        window=checks.seconds("window", 1 if window is None else window, most=_LONGEST_WINDOW),
+    )
+
+
+def _choices(name: str, wanted: Any) -> frozenset[object]:
+    """Each as it would arrive, so that Decimal("1.5") and 1.5 are the same choice."""
+    several = isinstance(wanted, list | tuple | set | frozenset) and wanted
+    try:
+        sent = [attributes.encode({name: each}) for each in several or [wanted]]
+    except ArgumentError as error:
+        raise ConfigError(f"when could never match. {error}") from None
+    return frozenset(attributes.decode(each)[name] for each in sent)
+
+
+def reader_of(queue: str, value_type: Any, retry: Retry, unwrap: bool, limit: int) -> HandlerSpec:
+    """A stream's reader, as the consumer that it is to the router."""
+    try:
+        read = bodies.reader(value_type)
+    except (ConfigError, NameError) as error:
+        raise ConfigError(f"A stream cannot read {value_type!r}. {error}") from None
+    return HandlerSpec(
+        name="stream",
+        queue=checks.queue_name(queue),
+        is_async=False,
+        retry=retry,
+        timeout=None,
+        bind=lambda _: (),
+        consuming=Consuming(read=read, unwrap=unwrap, batch=limit),
     )

@@ -12,7 +12,8 @@ from .._core import io
 from .._core.checks import Duration
 from .._producer.parcel import Parcel
 from .._wire.arguments import Arguments, untyped_payload
-from .sending import Options, PreparedJob
+from .options import Options
+from .sending import PreparedJob
 from .wiring import Wiring
 
 P = ParamSpec("P")
@@ -56,10 +57,21 @@ class _Sendable:
         at: datetime | None = None,
         queue: str | None = None,
         headers: Mapping[str, str] | None = None,
+        group: str | None = None,
+        dedup: str | None = None,
+        tenant: str | None = None,
     ) -> Self:
         """The same job, to be sent with these options."""
         twin = copy.copy(self)
-        twin._options = self._options.changed(delay, at, queue, headers)
+        twin._options = self._options.changed(
+            delay=delay,
+            at=at,
+            queue=queue,
+            headers=headers,
+            group=group,
+            dedup=dedup,
+            tenant=tenant,
+        )
         return twin
 
     def _prepared(self, payload: str) -> PreparedJob:

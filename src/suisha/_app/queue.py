@@ -1,16 +1,31 @@
-"""A declared queue."""
+"""A declared queue, and sending plain messages to it."""
 
+import asyncio
 import math
+from collections.abc import AsyncIterable, Callable, Iterable, Mapping
+from concurrent.futures import Future
+from dataclasses import replace
+from datetime import datetime
+from typing import Any
 
-from .._core import checks, sqs
+from .._core import checks, io, sqs
 from .._core.checks import Duration
-from .._core.errors import ConfigError
+from .._core.errors import ArgumentError, ConfigError
+from .._core.message import AttributeValue
 from .._core.specs import QueueSpec
+from .._producer.bulk import Bulk
+from .._producer.parcel import Parcel
+from .._wire import attributes as attribute_codec
+from .._wire import bodies as body_codec
+from .options import Options
 from .wiring import Wiring
+
+Attributes = Mapping[str, AttributeValue]
+PerBody = str | Callable[[Any], str]
 
 
 class Queue:
-    """What `app.queue` returns."""
+    """What `app.queue` returns. A `str` body is sent as it is, and anything else as JSON."""
 
     def __init__(self, wiring: Wiring, name: str) -> None:
         self._wiring = wiring
@@ -23,6 +38,106 @@ class Queue:
     def name(self) -> str:
         return self._name
 
+    def send(
+        self,
+        body: object,
+        *,
+        attributes: Attributes | None = None,
+        delay: Duration | None = None,
+        at: datetime | None = None,
+        group: str | None = None,
+        dedup: str | None = None,
+        tenant: str | None = None,
+    ) -> str:
+        """Return the message's id, or raise `EnqueueError` within 20 seconds."""
+        pack = self._packer(attributes, delay, at, group=group, dedup=dedup, tenant=tenant)
+        return io.wait(self._send(pack(body)))
+
+    async def asend(
+        self,
+        body: object,
+        *,
+        attributes: Attributes | None = None,
+        delay: Duration | None = None,
+        at: datetime | None = None,
+        group: str | None = None,
+        dedup: str | None = None,
+        tenant: str | None = None,
+    ) -> str:
+        pack = self._packer(attributes, delay, at, group=group, dedup=dedup, tenant=tenant)
+        return await asyncio.wrap_future(self._send(pack(body)))
+
+    def send_many(
+        self,
+        bodies: Iterable[object],
+        *,
+        attributes: Attributes | None = None,
+        delay: Duration | None = None,
+        at: datetime | None = None,
+        group: PerBody | None = None,
+        dedup: Callable[[Any], str] | None = None,
+        tenant: PerBody | None = None,
+    ) -> list[str]:
+        """Send in batches. `group`, `dedup` and `tenant` may be functions of the body."""
+        pack = self._packer(attributes, delay, at, group=group, dedup=dedup, tenant=tenant)
+        return self._bulk(bodies, pack, dedup).run(bodies)
+
+    async def asend_many(
+        self,
+        bodies: Iterable[object] | AsyncIterable[object],
+        *,
+        attributes: Attributes | None = None,
+        delay: Duration | None = None,
+        at: datetime | None = None,
+        group: PerBody | None = None,
+        dedup: Callable[[Any], str] | None = None,
+        tenant: PerBody | None = None,
+    ) -> list[str]:
+        pack = self._packer(attributes, delay, at, group=group, dedup=dedup, tenant=tenant)
+        return await self._bulk(bodies, pack, dedup).arun(bodies)
+
+    def _packer(
+        self,
+        attributes: Attributes | None,
+        delay: Duration | None,
+        at: datetime | None,
+        **ids: PerBody | None,
+    ) -> Callable[[object], Parcel]:
+        """Check what all the bodies share, and return the function that packs one."""
+        address, now = self._wiring.address(self._name), self._wiring.clock.now
+        encoded = attribute_codec.encode(attributes) if attributes else sqs.NO_ATTRIBUTES
+        makers = {name: make for name, make in ids.items() if callable(make)}
+        fixed = {name: "each" if callable(id) else id for name, id in ids.items()}
+        shared = Options(self._name, foreign=True).changed(
+            delay=delay, at=at, queue=None, headers=None, **fixed
+        )
+        shared.check(address)
+        shared.due(now())
+
+        def pack(body: object) -> Parcel:
+            made: dict[str, Any] = {n: checks.sqs_id(n, make(body)) for n, make in makers.items()}
+            options, time = replace(shared, **made) if made else shared, now()
+            message = options.outgoing(body_codec.write(body), time, options.due(time), encoded)
+            return Parcel(self._name, address, message)
+
+        return pack
+
+    def _send(self, parcel: Parcel) -> Future[str]:
+        return self._wiring.runtime.get().producer.send(parcel)
+
+    def _bulk(
+        self, bodies: object, pack: Callable[[object], Parcel], dedup: object
+    ) -> Bulk[object, str]:
+        if isinstance(bodies, str | bytes | Mapping):
+            raise ArgumentError(
+                f"send_many takes many bodies, and got one {type(bodies).__name__}. Use send."
+            )
+        if dedup is not None and not callable(dedup):
+            raise ConfigError(
+                "One dedup id would let only the first body through. Give a function of the body."
+            )
+        return Bulk(self._wiring.runtime.get().producer, pack, lambda _, id: id)
+
 
 def spec_of(
     name: str,
@@ -30,11 +145,14 @@ def spec_of(
     visibility: Duration | None,
     concurrency: int | None,
     weight: float,
+    on_failure: str,
 ) -> QueueSpec:
     if dead_letters == name:
         raise ConfigError(f'Queue "{name}" cannot be its own dead-letter queue.')
     if not isinstance(weight, int | float) or not 0 < weight < math.inf:
         raise ConfigError(f"weight={weight!r} must be a number above 0.")
+    if on_failure not in ("dead_letter", "block"):
+        raise ConfigError(f'on_failure={on_failure!r} must be "dead_letter" or "block".')
     if visibility is not None:
         visibility = checks.seconds("visibility", visibility, least=1, most=sqs.MAX_VISIBILITY)
     return QueueSpec(
@@ -43,4 +161,5 @@ def spec_of(
         visibility=None if visibility is None else math.ceil(visibility),
         concurrency=None if concurrency is None else checks.count("concurrency", concurrency),
         weight=weight,
+        blocks=on_failure == "block",
     )

@@ -23,6 +23,7 @@ class Registry:
     retry: Retry
     imports: list[str]
     jobs: dict[str, HandlerSpec] = field(default_factory=dict)
+    consumers: list[HandlerSpec] = field(default_factory=list)
     queues: dict[str, QueueSpec] = field(default_factory=dict)
     hooks: dict[str, list[Hook]] = field(default_factory=dict)
     middleware: list[Wrapper] = field(default_factory=list)
@@ -39,7 +40,27 @@ class Registry:
                 f'Two jobs are named "{job.name}": {self._origins[job.name]} and {origin}. '
                 "Give one another name with @app.job(name=...)."
             )
+        self._refuse_mixing(job, self.consumers)
         self.jobs[job.name], self._origins[job.name] = job, origin
+
+    def add_consumer(self, consumer: HandlerSpec) -> None:
+        self._refuse_mixing(consumer, self.jobs.values())
+        for other in self.consumers:
+            if other.queue == consumer.queue and _shadows(other, consumer):
+                raise ConfigError(
+                    f'Consumer "{consumer.name}" would never run: "{other.name}" takes all its '
+                    f'messages from queue "{other.queue}". A message goes to one consumer, '
+                    "so tell them apart with when=..., the narrower one first."
+                )
+        self.consumers.append(consumer)
+
+    def _refuse_mixing(self, handler: HandlerSpec, other_kind: Iterable[HandlerSpec]) -> None:
+        for other in other_kind:
+            if other.queue == handler.queue:
+                raise ConfigError(
+                    f'Queue "{other.queue}" has both "{other.name}" and "{handler.name}", but a '
+                    "queue carries jobs or has consumers, not both."
+                )
 
     def add_queue(self, queue: QueueSpec) -> None:
         """Naming a queue again is harmless; giving it other options is not."""
@@ -64,7 +85,7 @@ class Registry:
             check()
 
     def handled_queues(self) -> list[str]:
-        return list(dict.fromkeys(job.queue for job in self.jobs.values()))
+        return list(dict.fromkeys(each.queue for each in (*self.jobs.values(), *self.consumers)))
 
     def located(self, name: str, settings: Settings) -> QueueSpec:
         """The queue, with addresses for itself and for its dead letters."""
@@ -76,6 +97,10 @@ class Registry:
                 f'Queue "{name}" and its dead-letter queue "{queue.dead_letters}" must both be '
                 "FIFO, or neither."
             )
+        if queue.blocks and not sqs.is_fifo(address):
+            raise ConfigError(
+                f'Queue "{name}" is not FIFO, so on_failure="block" has no group to hold.'
+            )
         return replace(queue, address=address, dead_letters=dead_letters)
 
     def plan(self, names: Iterable[str], settings: Settings) -> Plan:
@@ -83,6 +108,7 @@ class Registry:
             queues=[self.located(name, settings) for name in names],
             retry=self.retry,
             jobs=self.jobs,
+            consumers=list(self.consumers),
             middleware=list(self.middleware),
             lifespan=self.lifespan,
         )
@@ -99,11 +125,17 @@ class Registry:
             if name not in handled and name not in self.queues:
                 hint = checks.did_you_mean(name, [*handled, *self.queues])
                 log.warning('No handler or declaration names queue "%s".%s', name, hint)
-        plan = self.plan(names or handled, settings)
-        for queue in plan.queues:
-            if sqs.is_fifo(queue.address):
-                raise ConfigError(f'Queue "{queue.name}" is FIFO, which is not supported yet.')
-        return plan
+        return self.plan(names or handled, settings)
+
+
+def _shadows(earlier: HandlerSpec, later: HandlerSpec) -> bool:
+    """One without `when` takes only the rest, wherever it is declared."""
+    assert earlier.consuming
+    assert later.consuming
+    first, second = earlier.consuming.when, later.consuming.when
+    if not first:
+        return not second
+    return all(name in second and second[name] <= wanted for name, wanted in first.items())
 
 
 def wrapper_of(decorator: str, function: Callable[..., Any], *example: object) -> Wrapper:

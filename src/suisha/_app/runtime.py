@@ -4,7 +4,9 @@ import asyncio
 import atexit
 import contextlib
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, partial
+from typing import TYPE_CHECKING
 
 from .._brokers.protocol import Broker
 from .._core import io
@@ -17,6 +19,10 @@ from .._telemetry.events import Event, Events, Hook
 from .._worker.services import Services
 from .settings import Given, Settings
 
+if TYPE_CHECKING:
+    from .._brokers.payloads import Payloads
+    from .._transport.sdk import Sdk
+
 
 class Runtime:
     def __init__(
@@ -24,8 +30,10 @@ class Runtime:
     ) -> None:
         events = Events(hooks)
         outage = Outage(lambda error: events.emit(Event(status="broker_error", error=error)))
-        broker = _broker(given, settings, clock)
-        self.services = Services(broker, Outbox(broker, outage), outage, events, clock)
+        sdk = cache(partial(_sdk, given))
+        broker = _broker(settings, sdk, clock)
+        outbox = Outbox(broker, outage, _payloads(settings, sdk))
+        self.services = Services(broker, outbox, outage, events, clock)
         self.producer = Producer(self.services.outbox, events)
         atexit.register(self._at_exit, os.getpid())
 
@@ -44,13 +52,28 @@ class Runtime:
                 io.submit(self.close()).result(PATIENCE + 2)
 
 
-def _broker(given: Given, settings: Settings, clock: Clock) -> Broker:
-    """Each is imported only when it is used, to keep start-up short."""
+# Each of these is imported only when it is used, to keep start-up short.
+
+
+def _sdk(given: Given) -> "Sdk":
+    from .._transport.sdk import Sdk
+
+    return Sdk(given.session, given.region, given.endpoint_url)
+
+
+def _broker(settings: Settings, sdk: Callable[[], "Sdk"], clock: Clock) -> Broker:
     if settings.folder:
         from .._brokers.local import LocalBroker
 
         return LocalBroker(settings.folder, clock)
     from .._brokers.sqs import SqsBroker
-    from .._transport.sdk import Sdk
 
-    return SqsBroker(Sdk(given.session, given.region, given.endpoint_url))
+    return SqsBroker(sdk())
+
+
+def _payloads(settings: Settings, sdk: Callable[[], "Sdk"]) -> "Payloads | None":
+    if not settings.payloads:
+        return None
+    from .._brokers.payloads import Payloads
+
+    return Payloads(sdk(), *settings.payloads)

@@ -3,51 +3,14 @@
 import functools
 import os
 import sys
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
-from datetime import datetime
 from pathlib import Path
 
-from .._core import checks, sqs
-from .._core.checks import Duration
-from .._core.errors import ArgumentError, ConfigError
-from .._core.sqs import Outgoing
+from .._core import checks
+from .._core.errors import ArgumentError
 from .._producer.parcel import Parcel
 from .._wire import envelope
+from .options import Options
 from .wiring import Wiring
-
-
-@dataclass(frozen=True, slots=True)
-class Options:
-    """How a job is sent: what `using` changes."""
-
-    queue: str
-    remote: bool = False
-    delay: float | None = None
-    at: float | None = None
-    headers: Mapping[str, str] = field(default_factory=dict)
-
-    def changed(
-        self,
-        delay: Duration | None,
-        at: datetime | None,
-        queue: str | None,
-        headers: Mapping[str, str] | None,
-    ) -> "Options":
-        if delay is not None and at is not None:
-            raise ConfigError("Give delay or at, not both.")
-        options = self
-        if delay is not None:
-            options = replace(options, delay=checks.seconds("delay", delay), at=None)
-        if at is not None:
-            options = replace(options, delay=None, at=checks.moment("at", at))
-        if queue is not None:
-            options = replace(options, queue=checks.queue_name(queue))
-        if headers is not None:
-            options = replace(
-                options, headers={**self.headers, **checks.strings("headers", headers)}
-            )
-        return options
 
 
 class PreparedJob:
@@ -70,23 +33,15 @@ class PreparedJob:
     def _parcel(self) -> Parcel:
         options, now = self._options, self._wiring.clock.now()
         address = self._wiring.address(options.queue)
-        if sqs.is_fifo(address):
-            raise ConfigError(f'Queue "{options.queue}" is FIFO, which is not supported yet.')
-        due = now + options.delay if options.delay else options.at
-        if due and options.remote and due > now + sqs.MAX_DELAY:
-            raise ConfigError(
-                f'Remote job "{self._name}" can wait at most {sqs.MAX_DELAY} seconds: that is all '
-                "SQS holds back, and another service's worker would not send it on."
-            )
-        id = envelope.new_id(now)
+        options.check(address)
+        id, due = envelope.new_id(now), options.due(now)
         try:
             body = envelope.write(
                 id, self._name, self._payload, self._caller, now, due, self._headers
             )
         except UnicodeEncodeError as error:
             raise ArgumentError(f"{self._name}(): a header is not valid text: {error}.") from None
-        message = Outgoing(body, delay=sqs.delay_until(due, now) if due else 0)
-        return Parcel(options.queue, address, message, id, self._name)
+        return Parcel(options.queue, address, options.outgoing(body, now, due), id, self._name)
 
 
 _OWN_CODE = os.path.dirname(__file__)

@@ -29,6 +29,7 @@ class Given:
     broker: str | None
     queue_prefix: str | None
     queue_urls: Mapping[str, str] | None
+    large_payloads: str | None
     region: str | None
     endpoint_url: str | None
     session: Any = field(repr=False)
@@ -39,6 +40,7 @@ class Given:
             _check_broker("broker", self.broker)
         if self.queue_urls is not None:
             self.queue_urls = _check_urls("queue_urls", self.queue_urls)
+        _bucket_and_prefix("large_payloads", self.large_payloads)
         inner = getattr(self.session, "_session", self.session)
         if inner is not None and not hasattr(inner, "create_client"):
             raise ConfigError(
@@ -52,6 +54,8 @@ class Settings:
     """The local broker's; None means SQS."""
     prefix: str
     urls: Mapping[str, str]
+    payloads: tuple[str, str] | None
+    """The bucket and the key prefix for large bodies."""
 
     def address(self, queue: str) -> str:
         return self.urls.get(queue) or checks.queue_name(self.prefix + queue)
@@ -61,15 +65,18 @@ def resolve(given: Given) -> Settings:
     prefix = given.queue_prefix
     prefix = os.getenv("SUISHA_QUEUE_PREFIX", "").strip() if prefix is None else prefix
     urls = _urls_from_variable() if given.queue_urls is None else given.queue_urls
+    location = given.large_payloads
+    location = os.getenv("SUISHA_LARGE_PAYLOADS", "").strip() if location is None else location
+    payloads = _bucket_and_prefix("SUISHA_LARGE_PAYLOADS", location)
     broker = _chosen_broker(given)
     if broker == "sqs":
-        return Settings(None, prefix, urls)
+        return Settings(None, prefix, urls, payloads)
     named = (broker or "").partition(":")[2]
     folder = Path(named).expanduser().resolve() if named else _project_root() / ".suisha"
     if broker is None:
         _refuse_to_default(urls)
         log.warning("No broker is set, so messages stay on this machine, in %s", folder)
-    return Settings(folder, prefix, urls)
+    return Settings(folder, prefix, urls, payloads)
 
 
 def _chosen_broker(given: Given) -> str | None:
@@ -117,6 +124,14 @@ def _check_urls(source: str, urls: Mapping[str, str]) -> dict[str, str]:
         checks.queue_name(name)
         checks.queue_name(sqs.name_in(address))
     return checked
+
+
+def _bucket_and_prefix(source: str, location: str | None) -> tuple[str, str] | None:
+    if not location:
+        return None
+    if not (found := re.fullmatch(r"s3://([\w.-]{3,255})(?:/+(.*?)/*)?", str(location))):
+        raise ConfigError(f"{source} is {location!r}. Write s3://bucket or s3://bucket/prefix.")
+    return found[1], f"{found[2]}/" if found[2] else ""
 
 
 def _project_root() -> Path:

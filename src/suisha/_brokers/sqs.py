@@ -31,6 +31,7 @@ class _Place(NamedTuple):
 
 class SqsBroker:
     def __init__(self, sdk: Sdk) -> None:
+        self.sdk = sdk
         self._client = Client(sdk)
         self._places: dict[str, _Place] = {}
         self._locating: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)

@@ -68,7 +68,7 @@ def run(seconds: float | None) -> None:
 
 
 def _shop(folder: str) -> App:
-    app = App(broker=f"local:{folder}", queue_prefix="", queue_urls={})
+    app = App(broker=f"local:{folder}", queue_prefix="", queue_urls={}, large_payloads="")
 
     @app.job
     async def send_receipt(order: int) -> None:

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from .._admin import queues
+from .._admin import queues, topics
 from .._core import io
 from . import loading
 from .options import AppOption, Broker
@@ -43,3 +43,24 @@ def create(
             f"dead letters go to {made.dead_letters}" if made.dead_letters else "no dead letters"
         )
         typer.echo(f"{made.queue}: {made.result}; {target}")
+
+
+@cli.command()
+def subscribe(
+    topic: Annotated[str, typer.Argument(help="An SNS topic's name or ARN.")],
+    queue: str,
+    raw: Annotated[
+        bool,
+        typer.Option("--raw", help="No envelope. SNS then drops a message of over 10 attributes."),
+    ] = False,
+    app: AppOption = None,
+    broker: Broker = None,
+) -> None:
+    """Let a topic send to a queue, and subscribe the queue to it. Safe to repeat."""
+    wiring = loading.load(app, broker, optional=True)._wiring
+    services, address = wiring.runtime.get().services, wiring.address(queue)
+    subscribing = topics.subscribe(services.broker, services.outage, topic, address, raw=raw)
+    done = io.wait(io.submit(subscribing))
+    typer.echo(f"{done.queue_arn} is subscribed to {done.topic_arn}")
+    if done.warning:
+        typer.echo(f"Warning: {done.warning}", err=True)

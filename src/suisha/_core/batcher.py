@@ -78,14 +78,18 @@ class Batcher(Generic[T, R]):
         elif not self._timer:
             self._set_timer(self._linger)
 
-    def submit(self, item: T, patience: float = PATIENCE) -> asyncio.Future[R | BrokerError]:
+    def submit(self, item: T, deadline: float, size: int = 0) -> asyncio.Future[R | BrokerError]:
         """Add an urgent entry, for a caller that waits for its result."""
         future: asyncio.Future[R | BrokerError] = asyncio.get_running_loop().create_future()
-        self.add(Entry(item, partial(resolve, future), time.monotonic() + patience), urgent=True)
+        self.add(Entry(item, partial(resolve, future), deadline, size), urgent=True)
         return future
 
     def stop_lingering(self) -> None:
         self._linger = 0
+        self.hurry()
+
+    def hurry(self) -> None:
+        """Send what is waiting now, without lingering."""
         if self._waiting:
             self._hurry()
 

@@ -10,6 +10,7 @@ from .errors import ConfigError
 Duration = float | timedelta
 
 _LONGEST = 100 * 365 * 86_400
+_SQS_ID = re.compile(r"[!-~]{1,128}")
 _QUEUE_NAME = re.compile(r"[\w-]{1,80}|[\w-]{1,75}\.fifo", re.ASCII)
 
 
@@ -64,6 +65,15 @@ def queue_name(name: str) -> str:
     raise ConfigError(
         f"{name!r} is not a queue name: that is up to 80 letters, digits, - and _, "
         f'with ".fifo" at the end for a FIFO queue.{hint}'
+    )
+
+
+def sqs_id(option: str, value: str) -> str:
+    if isinstance(value, str) and _SQS_ID.fullmatch(value):
+        return value
+    raise ConfigError(
+        f"{option}={value!r:.200} must be a string of 1 to 128 ASCII letters, digits and "
+        "punctuation, with no spaces."
     )
 
 

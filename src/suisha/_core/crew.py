@@ -4,7 +4,9 @@ import asyncio
 import contextlib
 import time
 from collections.abc import Callable, Coroutine
-from typing import Any
+from typing import Any, TypeVar
+
+T = TypeVar("T")
 
 
 class Crew:
@@ -12,13 +14,17 @@ class Crew:
 
     def __init__(self, on_death: Callable[[BaseException], None]) -> None:
         self._on_death = on_death
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks: set[asyncio.Task[Any]] = set()
         self._changed = asyncio.Event()
 
-    def spawn(self, name: str, work: Coroutine[Any, Any, None]) -> None:
+    def __len__(self) -> int:
+        return len(self._tasks)
+
+    def spawn(self, name: str, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         task = asyncio.create_task(work, name=name)
         self._tasks.add(task)
         task.add_done_callback(self._ended)
+        return task
 
     def guard(self, callback: Callable[[], None]) -> None:
         """Run a callback under the same watch as a task."""
@@ -48,7 +54,7 @@ class Crew:
                 task.cancel()
             await asyncio.wait(self._tasks)
 
-    def _ended(self, task: asyncio.Task[None]) -> None:
+    def _ended(self, task: asyncio.Task[Any]) -> None:
         self._tasks.discard(task)
         if not task.cancelled() and (error := task.exception()):
             error.add_note(f'In the background task "{task.get_name()}".')

@@ -1,11 +1,13 @@
 """What is to become of a message. Deciding it touches no broker."""
 
 import enum
+from collections.abc import Iterable
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from .errors import describe
-from .retry import Reject, Retry, Snooze, backoff
+from .retry import Reject, Retry, RetryRequested, Snooze, backoff
 
 
 class Kind(enum.Enum):
@@ -29,8 +31,13 @@ class Outcome(Struct, frozen=True):
     error: BaseException | None = None
 
 
+_GRAVITY = (Kind.DONE, Kind.HAND_BACK, Kind.EARLY, Kind.UNKNOWN, Kind.SNOOZE, Kind.RETRY, Kind.DEAD)
+
 DONE = Outcome(Kind.DONE)
 HAND_BACK = Outcome(Kind.HAND_BACK)
+
+Verdict = Outcome | BaseException
+"""How a run ended, or what was said of one message: an outcome, or an error that leads to one."""
 
 DEPLOY_PATIENCE = 3600
 SUSPECT_AFTER = 3
@@ -46,9 +53,20 @@ def dead(error: BaseException) -> Outcome:
 def after_error(error: BaseException, attempt: int, retry: Retry, chance: float) -> Outcome:
     if isinstance(error, Snooze):
         return Outcome(Kind.SNOOZE, error.delay)
-    if isinstance(error, Reject) or not isinstance(error, retry.on) or attempt >= retry.attempts:
+    worth_retrying = isinstance(error, (retry.on, RetryRequested)) and not isinstance(error, Reject)
+    if not worth_retrying or attempt >= retry.attempts:
         return dead(error)
-    return Outcome(Kind.RETRY, backoff(retry, attempt, chance), describe(error), error)
+    asked = error.delay if isinstance(error, RetryRequested) else None
+    delay = backoff(retry, attempt, chance) if asked is None else asked
+    return Outcome(Kind.RETRY, delay, describe(error), error)
+
+
+def gravest(verdicts: Iterable[Verdict], attempt: int, retry: Retry, chance: float) -> Outcome:
+    """A message with several records is done only if each one is."""
+    each = [
+        v if isinstance(v, Outcome) else after_error(v, attempt, retry, chance) for v in verdicts
+    ]
+    return max(each, key=lambda outcome: _GRAVITY.index(outcome.kind), default=DONE)
 
 
 def after_unknown(error: BaseException, waited: float) -> Outcome:
@@ -56,3 +74,13 @@ def after_unknown(error: BaseException, waited: float) -> Outcome:
     if waited >= DEPLOY_PATIENCE:
         return Outcome(Kind.DEAD, 0, f"{describe(error)} No worker knew it for an hour.", error)
     return Outcome(Kind.UNKNOWN, min(max(waited / 4, 5), 60), describe(error), error)
+
+
+def after_unknown_in_place(error: BaseException, receives: int) -> Outcome:
+    """A FIFO job cannot wait as a new copy, so its receive count must tell how long it has.
+
+    The waits double, to fit the hour into few receives.
+    """
+    waits = [min(5 * 2**n, 900) for n in range(min(receives, 20))]
+    outcome = after_unknown(error, sum(waits[:-1]))
+    return outcome if outcome.kind is Kind.DEAD else replace(outcome, delay=waits[-1])

@@ -74,3 +74,11 @@ class Reject(SuishaError):
     def __init__(self, reason: str = "rejected") -> None:
         self.reason = str(reason)
         super().__init__(self.reason)
+
+
+class RetryRequested(SuishaError):
+    """What `message.retry()` stands for: a failure, whatever the policy's `on` says."""
+
+    def __init__(self, delay: float | None) -> None:
+        self.delay = delay
+        super().__init__("message.retry() was called")

@@ -11,6 +11,18 @@ Call = Callable[[], Any]
 
 
 @dataclass(frozen=True, kw_only=True)
+class Consuming:
+    """Which messages a consumer takes, and how it wants them."""
+
+    read: Callable[[str], Sequence[Any]]
+    """Decodes a body into its values. It may run user code, such as validators."""
+    when: Mapping[str, frozenset[object]] = field(default_factory=dict)
+    unwrap: bool = True
+    batch: int | None = None
+    window: float = 0
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
 class HandlerSpec:
     name: str
     queue: str
@@ -18,7 +30,8 @@ class HandlerSpec:
     retry: Retry
     timeout: float | None
     bind: Callable[[Any], Sequence[Call]]
-    """Decodes a job's payload into the calls to make. It may run user code, such as validators."""
+    """The calls to make, from a job's payload or a consumer's messages. It may run user code."""
+    consuming: Consuming | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +43,8 @@ class QueueSpec:
     visibility: int | None = None
     concurrency: int | None = None
     weight: float = 1
+    blocks: bool = False
+    """A message that fails for good holds its FIFO group up, in place of being dead-lettered."""
 
 
 @dataclass(frozen=True)
@@ -49,11 +64,12 @@ class Plan:
     retry: Retry
     jobs: Mapping[str, HandlerSpec] = field(default_factory=dict)
     """Every job of the app, since `using(queue=...)` may send one to any queue."""
+    consumers: Sequence[HandlerSpec] = ()
     middleware: Sequence[Wrapper] = ()
     lifespan: Wrapper | None = None
 
     def handlers_on(self, queue: str) -> list[HandlerSpec]:
-        return [job for job in self.jobs.values() if job.queue == queue]
+        return [each for each in (*self.jobs.values(), *self.consumers) if each.queue == queue]
 
     def most_attempts(self, queue: str) -> int:
         attempts = (handler.retry.attempts for handler in self.handlers_on(queue))

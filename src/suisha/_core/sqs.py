@@ -10,6 +10,10 @@ from msgspec import Struct
 MAX_BATCH = 10
 MAX_BYTES = 1_048_576
 """Of one message, and of one batch."""
+OLD_MAX_BYTES = 262_144
+"""What queues that were made before the limit rose may still have."""
+MAX_PAYLOAD = 64 * MAX_BYTES
+"""Suisha's own limit, on a body that goes through S3."""
 MAX_ATTRIBUTES = 10
 MAX_DELAY = 900
 MAX_WAIT = 20

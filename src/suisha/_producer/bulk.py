@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 
 from .._core import io, sqs
 from .._core.errors import BrokerError, EnqueueError, describe
-from .outbox import Result
+from .outbox import Result, held_back
 from .parcel import Parcel
 from .producer import Producer, failure
 
@@ -37,6 +37,7 @@ class Bulk(Generic[T, R]):
         self._receipts: list[R | None] = []
         self._uncertain: list[int] = []
         self._failure: Exception | None = None
+        self._refused = False
 
     def run(self, items: Iterable[T]) -> list[R]:
         try:
@@ -96,6 +97,7 @@ class Bulk(Generic[T, R]):
         def done(index: int, result: Result) -> None:
             nonlocal left
             if isinstance(result, BrokerError):
+                self._refused = True
                 self._uncertain += [first + index] * result.uncertain
                 self._fail(failure(chunk[index], result))
             else:
@@ -104,7 +106,15 @@ class Bulk(Generic[T, R]):
             if not left:
                 future.set_result(None)
 
-        io.call(self._producer.post, chunk, done)
+        io.call(self._post, chunk, done)
+
+    def _post(self, chunk: list[Parcel], done: Callable[[int, Result], None]) -> None:
+        """On the I/O thread, which hears of a refusal first: a FIFO group must get no gap."""
+        if self._refused:
+            for index in range(len(chunk)):
+                done(index, held_back())
+        else:
+            self._producer.post(chunk, done, patient=True)
 
     def _fail(self, error: Exception) -> None:
         self._failure = self._failure or error

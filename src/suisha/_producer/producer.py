@@ -24,10 +24,13 @@ class Producer:
         """The parcel's size, if it is not too large."""
         size = parcel.message.size
         most = sqs.MAX_BYTES - (_ROOM_TO_GROW if parcel.job_id else 0)
+        if size > most and self._outbox.payloads:
+            most = sqs.MAX_PAYLOAD - _ROOM_TO_GROW
         if size > most:
+            other_way = "" if self._outbox.payloads else ", or set large_payloads"
             raise EnqueueError(
                 f"{parcel} is {size:,} bytes and the limit is {most:,}, so it was not sent. "
-                "Store the data elsewhere and pass its key."
+                f"Store the data elsewhere and pass its key{other_way}."
             )
         return size
 
@@ -45,7 +48,9 @@ class Producer:
         io.call(self.post, [parcel], done)
         return future
 
-    def post(self, parcels: Sequence[Parcel], done: Callable[[int, Result], None]) -> None:
+    def post(
+        self, parcels: Sequence[Parcel], done: Callable[[int, Result], None], patient: bool = False
+    ) -> None:
         """On the I/O thread. `done` gets each parcel's position and its result."""
 
         def posted(position: int, _: Outgoing, result: Result) -> None:
@@ -54,7 +59,8 @@ class Producer:
             done(position, result)
 
         for position, parcel in enumerate(parcels):
-            self._outbox.post(parcel.address, parcel.message, partial(posted, position))
+            done_with_it = partial(posted, position)
+            self._outbox.post(parcel.address, parcel.message, done_with_it, patient=patient)
 
     def _announce(self, parcel: Parcel, result: Result) -> None:
         if parcel.job_id and isinstance(result, str):

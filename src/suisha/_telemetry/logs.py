@@ -4,7 +4,7 @@ import logging
 from pathlib import Path
 from types import TracebackType
 
-_OWN_CODE = tuple(str(Path(__file__).parents[1] / room) for room in ("_worker", "_core", "_wire"))
+_OWN_CODE = str(Path(__file__).parents[1] / "_")
 
 
 def show_logs() -> None:

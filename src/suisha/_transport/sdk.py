@@ -29,6 +29,7 @@ class Sdk:
         self._region = region
         self._endpoint_url = endpoint_url
         self._current: Any = None
+        self._clients: dict[tuple[str, str | None], Any] = {}
         self._lock = threading.RLock()  # A botocore session is not thread-safe.
 
     def keys(self, *, start_over: bool = False) -> Keys:
@@ -63,6 +64,18 @@ class Sdk:
                 _trusting(bundle or get_cert_path(True)) if scheme == "https" else None,
             )
 
+    def client(self, service: str, region: str | None = None) -> Any:
+        """botocore's own client, for rare calls. Make them inside `translated`."""
+        from botocore.config import Config
+
+        with self._session() as session:
+            if (service, region) not in self._clients:
+                retries: Any = {"mode": "standard"}
+                config = Config(connect_timeout=4, read_timeout=15, retries=retries)
+                client = self._client(session, service, region, config=config)
+                self._clients[service, region] = client
+            return self._clients[service, region]
+
     def _client(self, session: Any, service: str, region: str | None, **options: Any) -> Any:
         # botocore reads AWS_DEFAULT_REGION but not AWS_REGION, which the other SDKs prefer.
         region = (
@@ -76,8 +89,7 @@ class Sdk:
             raise BrokerError(
                 "No AWS region is set. Set AWS_REGION, or pass App(region=...).", code="NoRegion"
             )
-        endpoint_url = self._endpoint_url if service == "sqs" else None
-        return session.create_client(service, region, endpoint_url=endpoint_url, **options)
+        return session.create_client(service, region, endpoint_url=self._endpoint_url, **options)
 
     @contextmanager
     def _session(self, start_over: bool = False) -> Iterator[Any]:
@@ -88,6 +100,7 @@ class Sdk:
             try:
                 if start_over or self._current is None:
                     self._current = self._given or botocore.session.Session()
+                    self._clients.clear()
                 yield self._current
             except BrokerError:
                 raise
@@ -101,6 +114,23 @@ class Sdk:
                     f"The AWS settings or credentials could not be loaded. {describe(error)}",
                     transient=isinstance(error, passing),
                 ) from error
+
+
+@contextmanager
+def translated(action: str, resource: str) -> Iterator[None]:
+    """botocore's errors as Suisha's. Only what is plainly missing or wrong is not transient."""
+    from botocore.exceptions import BotoCoreError, ClientError, ParamValidationError
+
+    try:
+        yield
+    except ClientError as error:
+        code = error.response.get("Error", {}).get("Code", "")
+        denied = code in ("AccessDenied", "AuthorizationError")
+        advice = f"Allow {action} on {resource} for this role." if denied else f"{resource}:"
+        raise BrokerError(f"{advice} {error}", code=code, transient=code != "NoSuchKey") from error
+    except BotoCoreError as error:
+        transient = not isinstance(error, ParamValidationError)
+        raise BrokerError(f"{resource}: {describe(error)}", transient=transient) from error
 
 
 def _trusting(bundle: Any) -> ssl.SSLContext:

@@ -5,13 +5,37 @@ import inspect
 import sys
 import typing
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from types import SimpleNamespace
 from typing import Any
 
 import msgspec
 
+from .._core.errors import ConfigError
 
-def of_parameter(function: Callable[..., Any], parameter: inspect.Parameter) -> Any:
+
+class NotDefinedYet(ConfigError):
+    """At declaration this is no error: the class may stand further down the module."""
+
+
+@contextmanager
+def explained(
+    where: str, function: Callable[..., Any], parameter: inspect.Parameter
+) -> Iterator[Any]:
+    """Gives the parameter's annotation, and says `where` in any complaint about it."""
+    try:
+        annotation = _of_parameter(function, parameter)
+        yield annotation
+    except NameError as error:
+        raise NotDefinedYet(
+            f"{where} has a type that cannot be found: {error}. Define or import it at the "
+            "top level of the module, outside `if TYPE_CHECKING`."
+        ) from None
+    except ConfigError as error:
+        raise ConfigError(f"{where} is a {show(annotation)}. {error}") from None
+
+
+def _of_parameter(function: Callable[..., Any], parameter: inspect.Parameter) -> Any:
     """Only this one is resolved: a return type may name something imported for checkers alone."""
     if parameter.annotation is parameter.empty:
         return Any
@@ -54,7 +78,8 @@ def needs_pydantic(part: Any) -> bool:
 
 
 def show(annotation: Any) -> str:
-    return annotation.__name__ if type(annotation) is type else inspect.formatannotation(annotation)
+    plain = isinstance(annotation, type)
+    return annotation.__name__ if plain else inspect.formatannotation(annotation)
 
 
 def _mentioned(annotation: Any) -> list[Any]:

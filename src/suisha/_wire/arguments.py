@@ -13,9 +13,8 @@ from .._core.checks import did_you_mean
 from .._core.errors import ArgumentError, ConfigError, UnknownArgument
 from .._core.specs import Call
 from . import annotations, codec, fidelity, text
-from .codec import Codec
+from .codec import BAD_VALUE, Codec
 
-_BAD_VALUE = (TypeError, ValueError, OverflowError, RecursionError)
 _split = msgspec.json.Decoder(dict[str, Raw] | None).decode
 _join = msgspec.json.Encoder().encode
 
@@ -34,7 +33,7 @@ class Arguments:
         self._positional = [p.name for p in parameters if p.kind < p.KEYWORD_ONLY]
         self._positional_only = [p for p in parameters if p.kind is p.POSITIONAL_ONLY]
         self._required = {p.name for p in parameters if p.default is p.empty} - {self._rest}
-        with contextlib.suppress(_NotDefinedYet):
+        with contextlib.suppress(annotations.NotDefinedYet):
             self.check()
 
     def check(self) -> None:
@@ -56,7 +55,7 @@ class Arguments:
             try:
                 encoded[name] = Raw(encode(value))
                 arrived = decode(encoded[name])
-            except _BAD_VALUE as error:
+            except BAD_VALUE as error:
                 raise self._misfit(name, error) from None
             if value != arrived and (change := fidelity.difference(value, arrived, name)):
                 raise ArgumentError(f"{self._job}(): {change}. Check the parameter's annotation.")
@@ -76,7 +75,7 @@ class Arguments:
         for name, json in encoded.items():
             try:
                 values[name] = (codecs.get(name) or self._codec_of_rest(name)).decode(json)
-            except _BAD_VALUE as error:
+            except BAD_VALUE as error:
                 raise self._misfit(name, error) from None
         if self._positional_only:
             leading = [values.pop(p.name, p.default) for p in self._positional_only]
@@ -89,16 +88,8 @@ class Arguments:
 
     def _codec_for(self, parameter: inspect.Parameter) -> Codec:
         where = f'Parameter "{parameter.name}" of job "{self._job}"'
-        try:
-            annotation = annotations.of_parameter(self._function, parameter)
+        with annotations.explained(where, self._function, parameter) as annotation:
             return codec.for_type(annotation, round_trip=True)
-        except NameError as error:
-            raise _NotDefinedYet(
-                f"{where} has a type that cannot be found: {error}. Define or import it at the "
-                "top level of the module, outside `if TYPE_CHECKING`."
-            ) from None
-        except ConfigError as error:
-            raise ConfigError(f"{where} is a {annotations.show(annotation)}. {error}") from None
 
     def _codec_of_rest(self, name: str) -> Codec:
         self._check_names([name])
@@ -114,13 +105,9 @@ class Arguments:
         return ArgumentError(f'{self._job}(): argument "{name}": {codec.explain(error)}.')
 
 
-class _NotDefinedYet(ConfigError):
-    """At declaration this is no error: the class may stand further down the module."""
-
-
 def untyped_payload(job: str, arguments: Mapping[str, Any]) -> str:
     """The payload of a job whose signature is another service's."""
     try:
         return text.checked(codec.encode_any(arguments).decode())
-    except _BAD_VALUE as error:
+    except BAD_VALUE as error:
         raise ArgumentError(f"{job}(): {codec.explain(error)}.") from None

@@ -11,9 +11,11 @@ import msgspec
 from .._core.errors import ConfigError
 from . import annotations
 
+BAD_VALUE = (TypeError, ValueError, OverflowError, RecursionError)
+
 
 class Codec(NamedTuple):
-    """Both raise `ValueError` or `TypeError` for a value that does not fit."""
+    """Both raise one of `BAD_VALUE` for a value that does not fit."""
 
     encode: Callable[[Any], bytes]
     decode: Callable[[Any], Any]

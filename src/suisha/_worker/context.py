@@ -8,7 +8,7 @@ from typing import Any
 
 from .._core.errors import SuishaError
 from .._core.message import Message
-from .._wire.foreign import message_of
+from .._wire.content import message_of
 from .horizon import Horizon
 from .slots import Run
 
@@ -19,7 +19,7 @@ class Context:
     __slots__ = ("_held", "_horizon", "_saw_timeout", "_state", "_timeout_at")
 
     def __init__(self, run: Run, horizon: Horizon, state: Any) -> None:
-        self._held = run.messages[0]
+        self._held = (run.given or run.messages)[0]
         self._horizon = horizon
         self._state = state
         self._timeout_at = run.handler.timeout and run.started_at + run.handler.timeout
@@ -30,7 +30,7 @@ class Context:
 
     @property
     def id(self) -> str:
-        """The job's id, which is the same on every attempt."""
+        """The job's id, or a consumed message's. It is the same on every attempt."""
         return self._held.id
 
     @property
@@ -48,7 +48,12 @@ class Context:
 
     @property
     def message(self) -> Message[Any]:
-        return message_of(self._held.delivery)
+        """The message that is being handled; in a batch, the first."""
+        held = self._held
+        if not held.messages:
+            content = held.open()
+            held.messages = [message_of(held.delivery, content, content.body, content.body)]
+        return held.messages[0]
 
     @property
     def headers(self) -> Mapping[str, str]:

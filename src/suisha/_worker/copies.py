@@ -1,5 +1,7 @@
 """A message's next copy: a retry, a longer wait or a dead letter."""
 
+import itertools
+
 from msgspec.structs import replace
 
 from .._core import sqs
@@ -17,9 +19,9 @@ def later(held: Held, outcome: Outcome, now: float) -> list[Outgoing]:
     """A job's copy for its own queue. Like `dead_letter`, it gives forms to try in order."""
     assert held.job is not None
     due = now + outcome.delay
-    plain = replace(_unchanged(held), delay=sqs.delay_until(due, now))
     if outcome.kind is Kind.EARLY:
-        return [plain]
+        return [replace(_unchanged(held), delay=sqs.delay_until(due, now))]
+    plain = replace(_bare_job(held), delay=sqs.delay_until(due, now))
     if outcome.kind is Kind.UNKNOWN:
         since = held.job.extras.waiting_since or envelope.moment(now)
         return [replace(plain, body=envelope.rewrite(plain.body, now, {}, waiting_since=since))]
@@ -33,21 +35,28 @@ def dead_letter(held: Held, outcome: Outcome, now: float) -> list[Outgoing]:
     plain = _unchanged(held)
     if held.job and held.job.extras.v <= envelope.VERSION:
         keys = {"status": "queued", "retry_count": 0}
-        generation = held.job.extras.generation + 1
-        forms = _forms(
-            plain, now, keys, outcome, generation=generation, due=None, waiting_since=None
-        )
-        return [*forms, plain]
+        extras = {"generation": held.job.extras.generation + 1, "due": None, "waiting_since": None}
+        return [*_forms(_bare_job(held), now, keys, outcome, **extras), plain]
     reason = Attribute("String", one_line(outcome.reason, _REASON_LENGTH))
-    attributes = {**plain.attributes, REASON_ATTRIBUTE: reason}
-    if len(attributes) > sqs.MAX_ATTRIBUTES:
-        return [plain]
-    return [replace(plain, attributes=attributes), plain]
+    explained = replace(plain, attributes={**plain.attributes, REASON_ATTRIBUTE: reason})
+    fits = len(explained.attributes) <= sqs.MAX_ATTRIBUTES and explained.size <= sqs.MAX_BYTES
+    return [explained, plain] if fits else [plain]
 
 
 def _unchanged(held: Held) -> Outgoing:
+    """With its source's id to deduplicate by, a repeated send is absorbed and a new move is not."""
     delivery = held.delivery
-    return Outgoing(delivery.body, delivery.attributes, group=delivery.group)
+    dedup = None if held.lane is None else delivery.id
+    return Outgoing(delivery.body, delivery.attributes, group=delivery.group, dedup=dedup)
+
+
+def _bare_job(held: Held) -> Outgoing:
+    """The job itself, where it came in an SNS envelope or by way of S3."""
+    plain, content = _unchanged(held), held.content
+    if content is None:
+        return plain
+    fitting = itertools.islice(content.attributes.items(), sqs.MAX_ATTRIBUTES)
+    return replace(plain, body=content.body, attributes=dict(fitting))
 
 
 def _forms(

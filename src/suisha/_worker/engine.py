@@ -1,5 +1,6 @@
-"""A worker's life on the I/O thread: start, keep the polls open, and shut down in order."""
+"""A life on the I/O thread: start the lines, keep them going, and shut them down in order."""
 
+import abc
 import asyncio
 import logging
 import math
@@ -9,34 +10,27 @@ from functools import partial
 from .._core import io
 from .._core.crew import Crew
 from .._core.errors import SuishaError, describe
-from .._core.specs import Plan
+from .._core.specs import Plan, QueueSpec
 from .._core.sqs import QueueInfo
-from . import banner, intake
 from .horizon import Horizon
-from .line import Line, Works
+from .line import Line
 from .pace import TICK
-from .report import Reporter, label, tally
-from .runner import Host, Runner
-from .services import Services
-from .slots import Slots
-from .suspects import Suspects
+from .report import Reporter
+from .services import Services, Works
 
 log = logging.getLogger("suisha")
 
 
-class Engine:
-    def __init__(
-        self, plan: Plan, services: Services, host: Host, concurrency: int, horizon: Horizon
-    ) -> None:
+class Engine(abc.ABC):
+    """A subclass says where messages go, and when to ask for more."""
+
+    def __init__(self, plan: Plan, services: Services, horizon: Horizon) -> None:
         self.ready: Future[None] = io.promise()
         self.closed: Future[None] = io.promise()
         """Resolves by the deadline. `run` goes on for as long as a handler does."""
         self._horizon = horizon
-        self._crew = crew = Crew(self._fail)
-        self._slots = slots = Slots(concurrency, lambda runs: self._runner.start(runs), crew)
-        self._runner: Runner = Runner(host, plan.middleware, horizon, services, slots.finish)
-        reporter = Reporter(services.events)
-        self._works = Works(plan, services, crew, horizon, slots, Suspects(slots), reporter)
+        self._crew = Crew(self._fail)
+        self._works = Works(plan, services, self._crew, horizon, Reporter(services.events))
         self._lines: list[Line] = []
         self._failure: BaseException | None = None
 
@@ -44,10 +38,10 @@ class Engine:
         crew = self._crew
         self._horizon.stopped.add_done_callback(lambda _: io.call(crew.wake))
         crew.spawn("start", self._start())
-        crew.spawn("tick", self._tick())
+        crew.spawn("tick", self._keep_time())
         while not self._horizon.stopping:
             await crew.change()
-            if not self._horizon.stopping:
+            if self._lines and not self._horizon.stopping:
                 crew.guard(self._step)
         try:
             await self._shut_down()
@@ -57,30 +51,35 @@ class Engine:
         await crew.until(self._idle)
         await crew.dismiss()
 
+    @abc.abstractmethod
+    def _open(self, queue: QueueSpec, info: QueueInfo) -> Line: ...
+
+    @abc.abstractmethod
+    def _step(self) -> None:
+        """Something has changed: poll, if there is room."""
+
+    @abc.abstractmethod
+    def _tick(self) -> None: ...
+
+    @abc.abstractmethod
+    async def _wind_down(self, deadline: float) -> None:
+        """Hand back what has not started, and see to the rest by the deadline."""
+
     async def _start(self) -> None:
-        plan, services = self._works.plan, self._works.services
-        infos: list[QueueInfo] = []
-        for queue in plan.queues:
-            describe = partial(services.broker.describe, queue.address)
-            infos.append(await services.outage.outlast(describe, math.inf))
-        whereabouts = await services.broker.whereabouts()
-        lines = [
-            (Line(q, info, self._works), info) for q, info in zip(plan.queues, infos, strict=True)
+        queues, services = self._works.plan.queues, self._works.services
+        infos = [
+            await services.outage.outlast(partial(services.broker.describe, q.address), math.inf)
+            for q in queues
         ]
-        banner.announce(whereabouts, self._slots.size, plan, lines)
-        self._lines = [line for line, _ in lines]
+        self._lines = list(map(self._open, queues, infos))
         self.ready.set_result(None)
 
-    def _step(self) -> None:
-        self._works.suspects.advance()
-        intake.fill(self._lines, self._slots, self._horizon)
-
-    async def _tick(self) -> None:
+    async def _keep_time(self) -> None:
         while True:
             await asyncio.sleep(TICK)
             for line in self._lines:
                 line.tick()
-            self._works.reporter.tick(self._slots.snapshot())
+            self._tick()
             self._crew.wake()
 
     async def _shut_down(self) -> None:
@@ -89,8 +88,7 @@ class Engine:
         assert deadline is not None
         for line in self._lines:
             line.close()
-        await self._crew.until(self._idle, deadline - flush_time)
-        self._runner.cancel()
+        await self._wind_down(deadline - flush_time)
         # The other half of the flush time is for the lifespan's exit and the hooks.
         await self._crew.until(self._idle, deadline - flush_time / 2)
 
@@ -98,19 +96,8 @@ class Engine:
         return all(line.idle for line in self._lines)
 
     def _conclude(self) -> None:
-        running = self._slots.snapshot()
-        for run in running:
-            log.warning(
-                "%s is still running at the deadline. If the process ends now, it will run again "
-                "when its lease does.",
-                label(run.messages[0]),
-            )
-        if not running and not self._idle():
-            log.warning(
-                "The broker did not answer by the deadline, so some messages may run again."
-            )
-        if self._lines:
-            log.info("Stopped: %s.", tally(self._works.reporter.counts))
+        if not self._idle():
+            log.warning("Not every message was settled by the deadline, so some may run again.")
         if isinstance(self._failure, SuishaError):
             raise self._failure
         if self._failure:

@@ -1,17 +1,21 @@
 """A message from its receive to its settlement."""
 
 import asyncio
+from collections.abc import Sequence
+from typing import Any
 
 from msgspec import Struct
 
+from .._core.message import Message
 from .._core.outcomes import Outcome
 from .._core.specs import HandlerSpec
 from .._core.sqs import Delivery
+from .._wire.content import Content, unwrap
 from .._wire.envelope import Envelope
 
 
 class Held(Struct, eq=False):
-    """The I/O thread owns it, but for the runner, which sets `outcome` and `duration`."""
+    """The I/O thread owns it, but whoever runs it sets `messages`, `outcome` and `duration`."""
 
     delivery: Delivery
     queue: str
@@ -24,12 +28,23 @@ class Held(Struct, eq=False):
     deleting: bool = False
     settled: bool = False
 
+    # Kept by the lanes, on a FIFO queue.
+    lane: str | None = None
+    behind: bool = False
+    """It came behind another of its group, so no earlier receive has started it."""
+    away: bool = False
+    """With its handler, or being fetched."""
+    failures: int = 0
+    """Since this receive."""
+
     # Set by the router.
+    content: Content | None = None
     job: Envelope | None = None
     handler: HandlerSpec | None = None
     attempt: int = 1
     suspect: bool = False
 
+    messages: Sequence[Message[Any]] = ()
     outcome: Outcome | None = None
     duration: float | None = None
 
@@ -42,3 +57,13 @@ class Held(Struct, eq=False):
         if self.job:
             return self.job.type
         return self.handler.name if self.handler else ""
+
+    @property
+    def in_place(self) -> bool:
+        """Whether it waits as itself, by visibility, rather than as a new copy."""
+        return self.job is None or self.lane is not None
+
+    def open(self) -> Content:
+        if self.content is None:
+            self.content = unwrap(self.delivery.body, self.delivery.attributes)
+        return self.content

@@ -30,3 +30,7 @@ class Horizon:
     def longest_poll(self) -> float:
         """An abandoned poll still takes messages, so none may outlast a shutdown."""
         return self.grace - self.flush_time
+
+    def allows(self, wait: float) -> bool:
+        """Whether something could still be started after that wait."""
+        return not self.stopping

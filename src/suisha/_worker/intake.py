@@ -8,34 +8,39 @@ import time
 from collections.abc import Sequence
 
 from .._core.sqs import MAX_BATCH
+from .feed import Feed
 from .horizon import Horizon
-from .line import Line
 from .slots import Slots
 
 _MAX_PREFETCH = 200
 """Beyond the concurrency. Enough to hide the round trip; more would only wait longer."""
 
 
-def fill(lines: Sequence[Line], slots: Slots, horizon: Horizon) -> None:
+def fill(feeds: Sequence[Feed], slots: Slots, horizon: Horizon) -> None:
     """Open polls for as long as there is room."""
     now = time.monotonic()
-    prefetch = min(sum([line.prefetch for line in lines]), slots.size + _MAX_PREFETCH)
+    prefetch = min(sum([feed.prefetch for feed in feeds]), slots.size + _MAX_PREFETCH)
     spare = slots.size - len(slots.running) + prefetch
-    coming = {line: line.waiting + line.receiver.expected(now) for line in lines}
+    coming = {feed: _coming(feed, now) for feed in feeds}
     while (room := spare - sum(coming.values())) > 0:
         if prefetch >= MAX_BATCH:
             room = MAX_BATCH  # At this pace, a full batch is worth a little overshoot.
-        wishes = {line: most for line in lines if (most := _wish(line, room, now))}
+        wishes = {feed: most for feed in feeds if (most := _wish(feed, room, now))}
         if not wishes:
             return
-        line = min(wishes, key=lambda line: line.share.turn + coming[line] * line.share.stride)
-        line.receiver.poll(wishes[line], horizon.longest_poll())
-        coming[line] = line.waiting + line.receiver.expected(now)
+        feed = min(wishes, key=lambda feed: feed.share.turn + coming[feed] * feed.share.stride)
+        feed.line.receiver.poll(wishes[feed], horizon.longest_poll())
+        coming[feed] = _coming(feed, now)
 
 
-def _wish(line: Line, room: int, now: float) -> int:
-    if not line.receiver.can_poll(now):
+def _coming(feed: Feed, now: float) -> float:
+    return feed.waiting + feed.line.receiver.expected(now) / feed.unit
+
+
+def _wish(feed: Feed, room: float, now: float) -> int:
+    receiver = feed.line.receiver
+    if not receiver.can_poll(now):
         return 0
-    most = max(min(room, line.room, MAX_BATCH), 0)
+    most = max(min(feed.messages_for(room), feed.room, MAX_BATCH), 0)
     # Requests are what SQS bills, so a small one is made only when slots would otherwise idle.
-    return most if most == MAX_BATCH or not (line.share.ready or line.receiver.asked) else 0
+    return most if most == MAX_BATCH or not (feed.share.ready or receiver.asked) else 0

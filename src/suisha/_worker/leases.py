@@ -4,6 +4,7 @@ import asyncio
 import logging
 import math
 import time
+from collections.abc import Sequence
 
 from .._core.batcher import PATIENCE, Batcher, Entry
 from .._core.crew import Crew
@@ -89,6 +90,33 @@ class Leases:
         entry: Entry[Held, None] = Entry(held, self._deleted, time.monotonic() + PATIENCE)
         self._deletes.add(entry, urgent=held.suspect)
 
+    async def delete_now(self, messages: Sequence[Held]) -> bool:
+        """Whether all of them are gone."""
+        deadline, deleted = time.monotonic() + PATIENCE, True
+        for held in messages:
+            self.check(held)
+            held.deleting = True
+        for held, result in [(held, self._deletes.submit(held, deadline)) for held in messages]:
+            self._deleted(held, error := await result)
+            deleted &= not error
+        return deleted
+
+    async def release_in_order(self, messages: Sequence[Held], delay: float) -> None:
+        """Release a FIFO group, its head for `delay`.
+
+        SQS hands out a visible head even while those behind it are hidden, so it goes last. All
+        are forgotten first, so that the group's next receive is taken whole.
+        """
+        for held in messages:
+            self.check(held)
+            self._forget(held)
+        self._releasing += 1
+        try:
+            await asyncio.gather(*[self.release(held, 0) for held in reversed(messages[1:])])
+            await self.release(messages[0], delay)
+        finally:
+            self._releasing -= 1
+
     async def release(self, held: Held, delay: float) -> None:
         """Stop holding it, and let it be received again after `delay`.
 
@@ -105,13 +133,16 @@ class Leases:
             seconds = min(math.ceil(delay), self.time_left(held))
             if seconds < delay:
                 log.warning("%s comes back early: SQS hides it for 12 hours at most.", label(held))
-            error = await self._changes.submit((held, seconds))
+            error = await self._changes.submit((held, seconds), time.monotonic() + PATIENCE)
             if error and not held.lost:
                 self._refused("come back when their lease ends", error)
         finally:
             self._releasing -= 1
 
     def hurry(self) -> None:
+        self._deletes.hurry()
+
+    def stop_lingering(self) -> None:
         self._deletes.stop_lingering()
 
     def _renew(self, held: Held) -> None:

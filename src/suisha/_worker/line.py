@@ -1,124 +1,114 @@
-"""One queue's way through a worker: receiver, lease keeper, router, slots, settler."""
+"""One queue's way to an outlet and back: receiver, leases, router, lanes, settler."""
 
-import time
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 
-from .._core.crew import Crew
-from .._core.specs import Plan, QueueSpec
+from .._core import sqs
+from .._core.outcomes import HAND_BACK
+from .._core.specs import QueueSpec
 from .._core.sqs import Delivery, QueueInfo
+from . import fetching
 from .held import Held
-from .horizon import Horizon
+from .lanes import Lanes
 from .leases import Leases
-from .pace import Pace
 from .receiver import Receiver
-from .report import Reporter
 from .routing import Router
-from .services import Services
+from .services import Outlet, Works
 from .settler import Settler
-from .slots import Run, Share, Slots
-from .suspects import Suspects
 
 _LONGEST_LEASE = 60
-_LONGEST_WAIT = 1.5
-"""For a slot. After that, another worker is likely to start the message sooner."""
-_MOST_HAND_BACKS = 3
-"""Each costs a receive, and many receives would make a sound message look like a killer."""
 _MOST_SETTLING = 1000
 
 
-@dataclass(frozen=True)
-class Works:
-    """What the lines of one worker share."""
-
-    plan: Plan
-    services: Services
-    crew: Crew
-    horizon: Horizon
-    slots: Slots
-    suspects: Suspects
-    reporter: Reporter
-
-
 class Line:
-    """Lives on the I/O thread."""
+    """Lives on the I/O thread. With `screens`, it gives up on messages that may kill workers."""
 
-    def __init__(self, queue: QueueSpec, info: QueueInfo, works: Works) -> None:
-        self.queue = queue = replace(queue, dead_letters=queue.dead_letters or info.dead_letters)
+    def __init__(
+        self, queue: QueueSpec, info: QueueInfo, works: Works, outlet: Outlet, *, screens: bool
+    ) -> None:
+        target = None if queue.blocks else queue.dead_letters or info.dead_letters
+        self.queue = queue = replace(queue, dead_letters=target)
+        self.info = info
+        self.fetching = 0
         self._works = works
+        self._outlet = outlet
         plan, services, crew = works.plan, works.services, works.crew
         lease = queue.visibility or min(info.visibility, _LONGEST_LEASE) or _LONGEST_LEASE
-        limit = min(queue.concurrency or works.slots.size, works.slots.size)
         self.receiver = Receiver(queue, lease, services, crew, self._take)
         self.leases = Leases(queue, lease, services, crew)
-        self.share = Share(queue.weight, limit, self._finished)
-        self._router = Router(plan, services.clock, can_dead_letter=bool(queue.dead_letters))
-        self._settler = Settler(queue, plan.retry, self.leases, works.reporter, services, crew)
-        self._pace = Pace()
-        works.slots.add(self.share)
+        self.router = Router(queue.name, plan, services.clock, gives_up=screens and bool(target))
+        self._settler = Settler(queue, self.leases, works)
+        self.lanes = None
+        if sqs.is_fifo(queue.address):
+            self.lanes = Lanes(works, self.leases, self.router, self._settler, outlet)
 
     @property
-    def waiting(self) -> int:
-        return len(self.share.ready) + self.share.parked
-
-    @property
-    def prefetch(self) -> int:
-        return self._pace.count
-
-    @property
-    def room(self) -> int:
-        """How many more messages this queue could start within about a second."""
-        if self._settler.moving + self.leases.writing > _MOST_SETTLING:
-            return 0
-        free = self.share.limit - self.share.running
-        return free + self.prefetch - self.waiting - self.receiver.asked
+    def backed_up(self) -> bool:
+        return self._settler.moving + self.leases.writing > _MOST_SETTLING
 
     @property
     def idle(self) -> bool:
         return not (self.leases or self.receiver.asked)
 
+    def take_back(self, messages: Sequence[Held]) -> None:
+        """From the outlet, with their outcomes."""
+        if self.lanes:
+            self.lanes.take_back(messages)
+        else:
+            for held in messages:
+                self._settler.settle(held)
+
+    def hand_back(self, messages: Sequence[Held]) -> None:
+        for held in messages:
+            held.outcome = HAND_BACK
+        self.take_back(messages)
+
     def tick(self) -> None:
         self.leases.renew_due()
-        self._pace.tick()
-        if self.share.ready:
-            too_old = time.monotonic() - _LONGEST_WAIT
-            self._hand_back(lambda run: _is_stale(run, too_old))
+        if self.lanes:
+            self.lanes.tick()
 
     def close(self) -> None:
-        """Take no more, and hand back what has not started."""
+        """Take no more. What the outlet has not started is for the outlet to hand back."""
         self.receiver.close()
-        self.leases.hurry()
-        self._hand_back(lambda _: True, self._works.suspects.withdraw(self.share))
+        self.leases.stop_lingering()
+        self.tick()
 
     def _take(self, deliveries: list[Delivery], waited: float) -> None:
-        fresh = self.leases.hold(deliveries, waited)
-        if self._works.horizon.stopping:
-            for held in fresh:
-                self._settler.hand_back(held)
-            return
-        now, runs = time.monotonic(), []
+        fresh, whole = self.leases.hold(deliveries, waited), []
+        if self.lanes:
+            self.lanes.admit(fresh)
         for held in fresh:
-            self._router.route(held)
-            if held.outcome or not held.handler:
-                self._settler.settle(held)
-            elif held.suspect:
-                self._works.suspects.add(Run(held.handler, [held], self.share, now))
+            if fetching.is_needed(held) and not self._works.horizon.stopping:
+                held.away = True
+                self.fetching += 1
+                self._works.crew.spawn("fetch", self._fetch(held))
             else:
-                runs.append(Run(held.handler, [held], self.share, now))
-        self._works.slots.offer(self.share, runs)
+                whole.append(held)
+        self._route(whole)
 
-    def _finished(self, run: Run) -> None:
-        self._pace.record(run.messages[0].duration or 0)
-        for held in run.messages:
-            self._settler.settle(held)
+    async def _fetch(self, held: Held) -> None:
+        held.attempt = self.router.attempt_in_place(held)
+        await fetching.fetch(held, self._works)
+        self.fetching -= 1
+        if held.outcome:
+            self.take_back([held])
+        else:
+            self._route([held])
 
-    def _hand_back(self, unwanted: Callable[[Run], bool], others: list[Run] | None = None) -> None:
-        for run in self._works.slots.withdraw(self.share, unwanted) + (others or []):
-            for held in run.messages:
-                self._settler.hand_back(held)
-
-
-def _is_stale(run: Run, too_old: float) -> bool:
-    first: Held = run.messages[0]
-    overdue = run.offered_at < too_old and first.delivery.receive_count <= _MOST_HAND_BACKS
-    return overdue or first.lost
+    def _route(self, messages: list[Held]) -> None:
+        if self._works.horizon.stopping:
+            self.hand_back(messages)
+            return
+        for held in messages:
+            self.router.route(held)
+        if self.lanes:
+            self.lanes.take_back(messages)
+            return
+        runnable = []
+        for held in messages:
+            if held.outcome:
+                self._settler.settle(held)
+            else:
+                runnable.append(held)
+        self._outlet.offer(runnable)

@@ -24,6 +24,7 @@ class Reporter:
         self._events = events
         self._summarised: Counter[str] = Counter()
         self._summarised_at = time.monotonic()
+        self._batch_error: BaseException | None = None
 
     def success(self, held: Held) -> None:
         self._note(held, "success")
@@ -31,7 +32,9 @@ class Reporter:
     def postponed(self, held: Held, outcome: Outcome) -> None:
         if outcome.kind is Kind.RETRY:
             self._note(held, "retrying", outcome.error)
-            _log(logging.WARNING, held, outcome, f"it will be retried in {span(outcome.delay)}.")
+            self._log(
+                logging.WARNING, held, outcome, f"it will be retried in {span(outcome.delay)}."
+            )
         elif outcome.kind is Kind.SNOOZE:
             self._note(held, "scheduled")
         elif outcome.kind is Kind.UNKNOWN and held.job and not held.job.extras.waiting_since:
@@ -42,12 +45,12 @@ class Reporter:
 
     def dead(self, held: Held, outcome: Outcome, target: str) -> None:
         self._note(held, "failed", outcome.error)
-        _log(logging.ERROR, held, outcome, f'it was dead-lettered to "{target}".')
+        self._log(logging.ERROR, held, outcome, f'it was dead-lettered to "{target}".')
 
     def kept(self, held: Held, outcome: Outcome, wait: float, obstacle: str) -> None:
         self._note(held, "failed", outcome.error)
         fate = f"it stays in its queue, and comes back every {span(wait)} until retention ends."
-        _log(logging.ERROR, held, outcome, f"{fate} {obstacle}")
+        self._log(logging.ERROR, held, outcome, f"{fate} {obstacle}")
 
     def tick(self, running: list[Run]) -> None:
         now = time.monotonic()
@@ -68,6 +71,22 @@ class Reporter:
                     f", {stuck} of them stuck" if stuck else "",
                 )
             self._summarised, self._summarised_at = self.counts.copy(), now
+
+    def _log(self, level: int, held: Held, outcome: Outcome, fate: str) -> None:
+        """One error can fail a whole batch. Its traceback, and its retry, are told once."""
+        handler, repeated = held.handler, False
+        if handler and handler.consuming and handler.consuming.batch:
+            repeated, self._batch_error = outcome.error is self._batch_error, outcome.error
+        if repeated and outcome.kind is Kind.RETRY:
+            return
+        ran = held.duration is not None
+        of = f" on attempt {held.attempt} of {handler.retry.attempts}" if handler and ran else ""
+        log.log(
+            level,
+            "%s failed%s with %s; %s",
+            *(label(held), of, one_line(outcome.reason).rstrip("."), fate),
+            exc_info=None if repeated else users_traceback(outcome.error),
+        )
 
     def _note(self, held: Held, status: EventName, error: BaseException | None = None) -> None:
         self.counts[status] += 1
@@ -99,18 +118,3 @@ def tally(counts: Counter[str]) -> str:
 def _overran(run: Run, now: float) -> bool:
     timeout = run.handler.timeout
     return bool(timeout and run.started_at and now > run.started_at + timeout + _OVERRUN_SLACK)
-
-
-def _log(level: int, held: Held, outcome: Outcome, fate: str) -> None:
-    ran = held.handler and held.duration is not None
-    of = (
-        f" on attempt {held.attempt} of {held.handler.retry.attempts}"
-        if held.handler and ran
-        else ""
-    )
-    log.log(
-        level,
-        "%s failed%s with %s; %s",
-        *(label(held), of, one_line(outcome.reason).rstrip("."), fate),
-        exc_info=users_traceback(outcome.error),
-    )

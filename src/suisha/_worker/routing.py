@@ -7,39 +7,74 @@ from .._core.errors import ArgumentError, SuishaError
 from .._core.outcomes import Kind, Outcome
 from .._core.specs import HandlerSpec, Plan
 from .._core.sqs import TIME_SLACK
-from .._wire import envelope
+from .._wire import attributes, envelope
 from .._wire.envelope import Envelope
 from .held import Held
+
+_MOST_EXCUSED = 10_000
 
 
 class Router:
     """Sets a message's `handler`, and its `outcome` if that is not to run. It runs no user code."""
 
-    def __init__(self, plan: Plan, clock: Clock, *, can_dead_letter: bool) -> None:
+    def __init__(self, queue: str, plan: Plan, clock: Clock, *, gives_up: bool) -> None:
         self._jobs = plan.jobs
         self._now = clock.now
-        self._can_dead_letter = can_dead_letter
+        self._gives_up = gives_up
+        self._excused: dict[str, None] = {}
+        consumers = [(each.consuming, each) for each in plan.consumers if each.queue == queue]
+        choices = [(consuming.when, handler) for consuming, handler in consumers if consuming]
+        self._consumers = sorted(choices, key=lambda choice: not choice[0])
 
     def route(self, held: Held) -> None:
+        if self._consumers:
+            self._to_consumer(held)
+        else:
+            self._to_job(held)
+        if held.in_place:
+            held.attempt = self.attempt_in_place(held)
+        receives = held.delivery.receive_count
+        if receives > outcomes.SUSPECT_AFTER and held.handler and not (held.outcome or held.behind):
+            self._screen(held, held.handler)
+
+    def attempt_in_place(self, held: Held) -> int:
+        """Of a message that cannot carry a count, the receives are all that is known."""
+        receives = held.delivery.receive_count - (held.delivery.id in self._excused)
+        return (1 if held.behind else max(receives, 1)) + held.failures
+
+    def excuse(self, held: Held) -> None:
+        """It is handed back unrun. If it returns to this worker, that has cost it no attempt."""
+        self._excused[held.delivery.id] = None
+        if len(self._excused) > _MOST_EXCUSED:
+            del self._excused[next(iter(self._excused))]
+
+    def _to_consumer(self, held: Held) -> None:
+        values = attributes.decode(held.open().attributes) if self._consumers[0][0] else {}
+        for when, handler in self._consumers:
+            if not when or all(values.get(name) in wanted for name, wanted in when.items()):
+                held.handler = handler
+                return
+        looked_at = {name: values.get(name) for when, _ in self._consumers for name in when}
+        held.outcome = outcomes.dead(SuishaError(f"No consumer takes attributes {looked_at}."))
+
+    def _to_job(self, held: Held) -> None:
         try:
-            job = held.job = envelope.read(held.delivery.body)
+            job = held.job = _job_in(held)
         except ArgumentError as error:
             held.outcome = outcomes.dead(error)
             return
         held.attempt = (job.retry_count or 0) + 1
         held.handler = self._jobs.get(job.type)
-        if job.suisha and (outcome := self._not_yet(job)):
+        if job.suisha and (outcome := self._not_yet(held, job)):
             held.outcome = outcome
         elif held.handler is None:
             hint = did_you_mean(job.type, self._jobs)
-            held.outcome = unknown(job, f'No job "{job.type[:100]}".{hint}', self._now())
-        elif held.delivery.receive_count > outcomes.SUSPECT_AFTER:
-            self._screen(held, held.handler)
+            held.outcome = unknown(held, f'No job "{job.type[:100]}".{hint}', self._now())
 
-    def _not_yet(self, job: Envelope) -> Outcome | None:
+    def _not_yet(self, held: Held, job: Envelope) -> Outcome | None:
         extras, now = job.extras, self._now()
         if extras.v > envelope.VERSION:
-            return unknown(job, f"The job has format {extras.v}, which needs a newer Suisha.", now)
+            return unknown(held, f"The job has format {extras.v}, which needs a newer Suisha.", now)
         if extras.due and (wait := extras.due.timestamp() - now) > TIME_SLACK:
             return Outcome(Kind.EARLY, wait)
         return None
@@ -49,13 +84,26 @@ class Router:
         receives = held.delivery.receive_count
         excess = receives - handler.retry.attempts
         held.suspect = excess > outcomes.SUSPECT_AFTER
-        if excess >= outcomes.GIVE_UP_AT and self._can_dead_letter:
+        if excess >= outcomes.GIVE_UP_AT and self._gives_up:
             held.outcome = outcomes.dead(
                 SuishaError(f"Received {receives} times and never settled: it may kill its worker.")
             )
 
 
-def unknown(job: Envelope, cause: str | BaseException, now: float) -> Outcome:
-    since = job.extras.waiting_since
+def unknown(held: Held, cause: str | BaseException, now: float) -> Outcome:
     error = SuishaError(cause) if isinstance(cause, str) else cause
+    if held.job is None or held.in_place:
+        return outcomes.after_unknown_in_place(error, held.delivery.receive_count)
+    since = held.job.extras.waiting_since
     return outcomes.after_unknown(error, now - since.timestamp() if since else 0)
+
+
+def _job_in(held: Held) -> Envelope:
+    """Few jobs come by way of SNS, so its envelope is looked for only in what is no job."""
+    if held.content is None:
+        try:
+            return envelope.read(held.delivery.body)
+        except ArgumentError:
+            if not held.open().wrapped:
+                raise
+    return envelope.read(held.open().body)

@@ -13,10 +13,10 @@ from typing import Any
 
 from .._core import outcomes
 from .._core.errors import ArgumentError, JobTimeout, UnknownArgument
-from .._core.outage import chance
-from .._core.outcomes import DONE, HAND_BACK, Outcome
+from .._core.outcomes import DONE, HAND_BACK, Outcome, Verdict
 from .._core.specs import Call, Wrapper
 from .._core.threads import Threads
+from . import verdicts
 from .context import Context, running
 from .horizon import Horizon
 from .report import event_of
@@ -77,7 +77,7 @@ class Runner:
             self._host.loop.create_task(self._on_loop(run), context=contextvars.Context())
 
     def _on_thread(self, run: Run) -> None:
-        outcome = DONE
+        ending: Verdict = DONE
         try:
             context, calls = self._begin(run)
             if self._sync_middleware:
@@ -88,9 +88,9 @@ class Runner:
             else:
                 self._call(run, context, calls)
         except BaseException as error:
-            outcome = self._after(run, error)
+            ending = _verdict(error)
         self._on_threads.remove(run)
-        self._end(run, outcome)
+        self._end(run, ending)
 
     def _call(self, run: Run, context: Context, calls: Sequence[Call]) -> None:
         for call in calls:
@@ -106,7 +106,7 @@ class Runner:
         task = asyncio.current_task()
         assert task is not None
         self._tasks[run] = task
-        outcome = DONE
+        ending: Verdict = DONE
         try:
             context, calls = self._begin(run)
             if run.handler.timeout or self._middleware:
@@ -115,13 +115,13 @@ class Runner:
                 for call in calls:
                     await call()
         except BaseException as error:
-            outcome = self._after(run, error)
+            ending = _verdict(error)
             if isinstance(error, asyncio.CancelledError) and task.cancelling():
-                outcome = HAND_BACK
+                ending = HAND_BACK
         if self._horizon.stopping and task.cancelling():
-            outcome = HAND_BACK  # Even if it swallowed the cancel: its work was cut short.
+            ending = HAND_BACK  # Even if it swallowed the cancel: its work was cut short.
         del self._tasks[run]
-        self._end(run, outcome)
+        self._end(run, ending)
 
     async def _wrapped(self, run: Run, context: Context, calls: Sequence[Call]) -> None:
         try:
@@ -146,43 +146,63 @@ class Runner:
         if self._horizon.stopping:
             raise _NotRun(HAND_BACK)
         run.started_at = time.monotonic()
+        calls = self._bind_consumer(run) if run.handler.consuming else self._bind_job(run)
         context = Context(run, self._horizon, self._host.state)
         running.set(context)
-        calls = self._bind(run)
         if "processing" in self._services.events.hooks:
-            for held in run.messages:
+            for held in run.given or run.messages:
                 self._services.events.emit(event_of(held, "processing"))
         return context, calls
 
-    def _bind(self, run: Run) -> Sequence[Call]:
-        job = run.messages[0].job
-        assert job is not None
+    def _bind_job(self, run: Run) -> Sequence[Call]:
+        [held] = run.messages
+        assert held.job is not None
         try:
-            return run.handler.bind(job.payload)
+            return run.handler.bind(held.job.payload)
         except UnknownArgument as error:
-            raise _NotRun(unknown(job, error, self._services.clock.now())) from None
+            raise _NotRun(unknown(held, error, self._services.clock.now())) from None
         except ArgumentError as error:
             raise _NotRun(outcomes.dead(error)) from None
 
-    def _after(self, run: Run, error: BaseException) -> Outcome:
-        if isinstance(error, _NotRun):
-            return error.outcome
-        if isinstance(error, asyncio.CancelledError):  # Of something that the handler awaited.
-            error = RuntimeError(
-                "Something that the handler awaited was cancelled."
-            ).with_traceback(error.__traceback__)
-        return outcomes.after_error(error, run.messages[0].attempt, run.handler.retry, chance())
-
-    def _end(self, run: Run, outcome: Outcome) -> None:
-        duration = time.monotonic() - run.started_at if run.started_at else None
+    def _bind_consumer(self, run: Run) -> Sequence[Call]:
+        """Those behind an unreadable one in its FIFO group are left for their lane to restart."""
+        given, stopped = [], set()
         for held in run.messages:
-            held.outcome, held.duration = outcome, duration
+            if held.lane in stopped:
+                continue
+            if verdicts.unpack(held):
+                given.append(held)
+            elif held.lane is not None:
+                stopped.add(held.lane)
+        run.given = given
+        if not given:
+            raise _NotRun(DONE)
+        return run.handler.bind([message for held in given for message in held.messages])
+
+    def _end(self, run: Run, ending: Verdict) -> None:
+        if run.started_at:
+            run.duration = time.monotonic() - run.started_at
+        for held in run.messages if run.given is None else run.given:
+            held.duration = run.duration
+            if ending is DONE and not held.messages:
+                held.outcome = DONE
+            else:
+                verdicts.conclude(held, ending)
         self._finish(run)
 
 
 class _NotRun(Exception):
     def __init__(self, outcome: Outcome) -> None:
         self.outcome = outcome
+
+
+def _verdict(error: BaseException) -> Verdict:
+    if isinstance(error, _NotRun):
+        return error.outcome
+    if isinstance(error, asyncio.CancelledError):
+        failure = RuntimeError("Something that the handler awaited was cancelled.")
+        return failure.with_traceback(error.__traceback__)
+    return error
 
 
 def _timeout(run: Run) -> JobTimeout:

@@ -1,17 +1,15 @@
 """Carries out an outcome. A message is deleted only after success or a confirmed copy."""
 
 from .._core import sqs
-from .._core.crew import Crew
 from .._core.errors import BrokerError
-from .._core.outcomes import DONE, HAND_BACK, Kind, Outcome
-from .._core.retry import Retry
+from .._core.outcomes import DONE, Kind, Outcome
 from .._core.specs import QueueSpec
 from .._core.sqs import Outgoing
+from .._producer.outbox import too_large
 from . import copies
 from .held import Held
 from .leases import Leases
-from .report import Reporter
-from .services import Services
+from .services import Works
 
 _LEAST_WAIT = 1
 """For a message that stays because its copy could not be sent, so that it cannot spin."""
@@ -20,21 +18,13 @@ _LEAST_WAIT = 1
 class Settler:
     """Lives on the I/O thread. `queue.dead_letters` is the address of the target, if any."""
 
-    def __init__(
-        self,
-        queue: QueueSpec,
-        retry: Retry,
-        leases: Leases,
-        reporter: Reporter,
-        services: Services,
-        crew: Crew,
-    ) -> None:
+    def __init__(self, queue: QueueSpec, leases: Leases, works: Works) -> None:
         self._queue = queue
-        self._retry = retry
+        self._retry = works.plan.retry
         self._leases = leases
-        self._reporter = reporter
-        self._services = services
-        self._crew = crew
+        self._reporter = works.reporter
+        self._services = works.services
+        self._crew = works.crew
         self.moving = 0
 
     def settle(self, held: Held) -> None:
@@ -44,10 +34,6 @@ class Settler:
         else:
             self.moving += 1
             self._crew.spawn("settle", self._settle(held))
-
-    def hand_back(self, held: Held) -> None:
-        held.outcome = HAND_BACK
-        self.settle(held)
 
     async def _settle(self, held: Held) -> None:
         try:
@@ -74,6 +60,8 @@ class Settler:
         if outcome.kind is Kind.DEAD:
             return await self._dead_letter(held, outcome)
         self._reporter.postponed(held, outcome)
+        if held.in_place:
+            return outcome.delay
         forms = copies.later(held, outcome, self._services.clock.now())
         if error := await self._send(self._queue.address, forms):
             self._services.outage.refused(
@@ -86,7 +74,9 @@ class Settler:
 
     async def _dead_letter(self, held: Held, outcome: Outcome) -> float | None:
         target = self._queue.dead_letters
-        if target is None:
+        if self._queue.blocks:
+            obstacle = "Its group waits behind it, since the queue blocks on failure."
+        elif target is None:
             obstacle = "Its queue has no dead-letter queue. Run: suisha queues create"
         else:
             forms = copies.dead_letter(held, outcome, self._services.clock.now())
@@ -103,5 +93,4 @@ class Settler:
         result = await self._services.outbox.send(queue, forms[0])
         if not isinstance(result, BrokerError):
             return None
-        too_large = result.code in ("InvalidParameterValue", "BatchRequestTooLong")
-        return await self._send(queue, forms[1:]) if too_large and forms[1:] else result
+        return await self._send(queue, forms[1:]) if too_large(result) and forms[1:] else result

@@ -35,6 +35,9 @@ class Run(Struct, eq=False):
     share: Share
     offered_at: float
     started_at: float = 0
+    duration: float | None = None
+    given: list[Held] | None = None
+    """Those of `messages` that the handler got, where that may not be all."""
     overrun_reported: bool = False
 
 

@@ -3,7 +3,7 @@
 import hashlib
 import time
 
-from .._core.outcomes import Kind
+from .._core.outcomes import DONE
 from .pace import TICK
 from .slots import Run, Share, Slots
 
@@ -42,8 +42,10 @@ class Suspects:
 
 
 def _cleared(run: Run) -> bool:
+    """A run that has ended is waited for only while its message is being deleted."""
     held = run.messages[0]
-    return held.settled or (held.outcome is not None and held.outcome.kind is Kind.RETRY)
+    ended = held.outcome is not None or run.duration is not None
+    return held.settled or (ended and held.outcome is not DONE and not held.deleting)
 
 
 def _rank(run: Run) -> int:

@@ -15,7 +15,7 @@ from .._core.errors import SuishaError
 from .._core.specs import Plan
 from .._telemetry.logs import show_logs
 from . import signals
-from .engine import Engine
+from .handling import HandlerEngine
 from .horizon import Horizon
 from .hosting import hosted
 from .services import Services
@@ -107,7 +107,7 @@ class Worker:
             async with asyncio.timeout(None) as timer:
                 limiter = asyncio.create_task(self._limit(timer))
                 async with hosted(plan.lifespan, services.events) as host:
-                    engine = Engine(plan, services, host, self._concurrency, horizon)
+                    engine = HandlerEngine(plan, services, host, self._concurrency, horizon)
                     engine.ready.add_done_callback(lambda _: self._ready.set_result(None))
                     self._engine = io.submit(engine.run())
                     closed = asyncio.wrap_future(engine.closed)

@@ -1,0 +1,84 @@
+"""How a message is sent: what `using` changes, and what `Queue.send` takes."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from typing import Any
+from uuid import uuid4
+
+from .._core import checks, sqs
+from .._core.checks import Duration
+from .._core.errors import ConfigError
+from .._core.sqs import Attributes, Outgoing
+
+
+@dataclass(frozen=True, slots=True)
+class Options:
+    queue: str
+    foreign: bool = False
+    """Its reader may not be Suisha, and so would not send an early arrival on."""
+    delay: float | None = None
+    at: float | None = None
+    headers: Mapping[str, str] = field(default_factory=dict)
+    group: str | None = None
+    dedup: str | None = None
+    tenant: str | None = None
+
+    def changed(
+        self,
+        *,
+        delay: Duration | None = None,
+        at: datetime | None = None,
+        queue: str | None = None,
+        headers: Mapping[str, str] | None = None,
+        **ids: str | None,
+    ) -> "Options":
+        """`ids` are `group`, `dedup` and `tenant`."""
+        if delay is not None and at is not None:
+            raise ConfigError("Give delay or at, not both.")
+        changes: dict[str, Any]
+        changes = {name: checks.sqs_id(name, id) for name, id in ids.items() if id is not None}
+        if delay is not None:
+            changes |= {"delay": checks.seconds("delay", delay), "at": None}
+        if at is not None:
+            changes |= {"delay": None, "at": checks.moment("at", at)}
+        if queue is not None:
+            changes["queue"] = checks.queue_name(queue)
+        if headers is not None:
+            changes["headers"] = {**self.headers, **checks.strings("headers", headers)}
+        return replace(self, **changes) if changes else self
+
+    def check(self, address: str) -> None:
+        """Raise unless these options suit that kind of queue."""
+        if not sqs.is_fifo(address):
+            if self.group or self.dedup:
+                raise ConfigError(
+                    f'Queue "{self.queue}" is not FIFO, so it takes neither group nor dedup. '
+                    'For order, use a queue whose name ends in ".fifo"; for fairness, give tenant.'
+                )
+        elif self.delay or self.at:
+            raise ConfigError(
+                f'Queue "{self.queue}" is FIFO, where one message cannot be delayed: it would hold '
+                "up its group or be passed by it. Use a standard queue for delayed work."
+            )
+        elif self.tenant or not self.group:
+            raise ConfigError(
+                f'Queue "{self.queue}" is FIFO, so it needs group=... and takes no tenant: '
+                "messages of one group run in order, and groups run side by side."
+            )
+
+    def due(self, now: float) -> float | None:
+        due = now + self.delay if self.delay else self.at
+        if due and self.foreign and due > now + sqs.MAX_DELAY:
+            raise ConfigError(
+                f'This message for queue "{self.queue}" can wait at most {sqs.MAX_DELAY} seconds: '
+                "that is all SQS holds back. Only an app's own jobs can wait longer."
+            )
+        return due
+
+    def outgoing(
+        self, body: str, now: float, due: float | None, attributes: Attributes = sqs.NO_ATTRIBUTES
+    ) -> Outgoing:
+        if self.group:
+            return Outgoing(body, attributes, 0, self.group, self.dedup or uuid4().hex)
+        return Outgoing(body, attributes, sqs.delay_until(due, now) if due else 0, self.tenant)

@@ -1,0 +1,72 @@
+"""The body of a message that is no job: written as given, and read as its annotation declares."""
+
+import typing
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from .._core import sqs
+from .._core.errors import ArgumentError, ConfigError
+from .._core.message import Message
+from ..aws import EventBridgeEvent, S3Event
+from . import annotations, codec, events, text
+from .codec import BAD_VALUE
+
+Reader = Callable[[str], Sequence[Any]]
+"""A body's values: one, or one for each S3 record. Raises `ArgumentError` if it does not fit."""
+
+
+def write(value: object) -> str:
+    if isinstance(value, bytes | bytearray | memoryview):
+        raise ArgumentError("SQS carries text, not bytes. Decode them, or encode them as base64.")
+    if not isinstance(value, str):
+        try:
+            return text.checked(text.escaped(codec.encode_any(value).decode()))
+        except BAD_VALUE as error:
+            raise ArgumentError(f"The body cannot be sent: {codec.explain(error)}.") from None
+    if not value:
+        raise ArgumentError("The body is empty, which SQS does not allow.")
+    if bad := sqs.FORBIDDEN_CHARACTER.search(value):
+        raise ArgumentError(
+            f"The body has U+{ord(bad[0]):04X} at position {bad.start():,}, which SQS forbids. "
+            "Send it inside JSON, or as base64."
+        )
+    return str.__str__(value)
+
+
+def reader(annotation: Any) -> Reader:
+    if annotation is str:
+        return lambda body: (body,)
+    if annotation is bytes:
+        return lambda body: (body.encode(),)
+    decode = _decoder(annotation)
+
+    def read(body: str) -> Sequence[Any]:
+        body = text.checked(body)
+        try:
+            return decode(body)
+        except BAD_VALUE as error:
+            wanted = annotations.show(annotation)
+            raise ArgumentError(f"The body is no {wanted}: {codec.explain(error)}.") from None
+
+    return read
+
+
+def _decoder(annotation: Any) -> Reader:
+    if annotation is S3Event:
+        return events.s3_events
+    if (typing.get_origin(annotation) or annotation) is EventBridgeEvent:
+        [detail] = typing.get_args(annotation) or [Any]
+        decode_detail = None if detail is S3Event else _json(detail)
+        return lambda body: (events.bus_event(body, decode_detail),)
+    decode = _json(annotation)
+    return lambda body: (decode(body),)
+
+
+def _json(annotation: Any) -> Callable[[Any], Any]:
+    for part in annotations.parts(annotation):
+        if part is S3Event or part is EventBridgeEvent or part is Message:
+            raise ConfigError(
+                f"{part.__name__} cannot stand inside another type. To get a list of messages, "
+                "give the consumer batch=...; to get several kinds of event, union their details."
+            )
+    return codec.for_type(annotation, round_trip=False).decode

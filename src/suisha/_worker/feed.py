@@ -1,0 +1,123 @@
+"""One queue's part in a worker: from its line to the slots, and how much more it has room for."""
+
+import math
+import time
+from collections.abc import Callable, Sequence
+
+from .._core.specs import QueueSpec
+from .._core.sqs import QueueInfo
+from .gatherer import Gatherer
+from .held import Held
+from .line import Line
+from .pace import Pace
+from .services import Works
+from .slots import Run, Share, Slots
+from .suspects import Suspects
+
+_LONGEST_WAIT = 1.5
+"""For a slot. After that, another worker is likely to start the message sooner."""
+_MOST_HAND_BACKS = 3
+"""Each costs a receive, and many receives would make a sound message look like a killer."""
+
+
+class Feed:
+    """Lives on the I/O thread. It counts in slots, of which a whole batch takes one."""
+
+    def __init__(
+        self, queue: QueueSpec, info: QueueInfo, works: Works, slots: Slots, suspects: Suspects
+    ) -> None:
+        self.line = Line(queue, info, works, self, screens=True)
+        limit = min(queue.concurrency or slots.size, slots.size)
+        self.share = Share(queue.weight, limit, self._finished)
+        self._slots = slots
+        self._suspects = suspects
+        self._pace = Pace()
+        self._gatherers = {
+            handler: Gatherer(consuming.batch, consuming.window, works.crew, self._offer_batch)
+            for handler in works.plan.handlers_on(queue.name)
+            if (consuming := handler.consuming) and consuming.batch
+        }
+        self.unit = max([gatherer.size for gatherer in self._gatherers.values()], default=1)
+        """The messages that one slot can take."""
+        slots.add(self.share)
+
+    @property
+    def waiting(self) -> float:
+        line = self.line
+        on_the_way = line.fetching + (line.lanes.moving if line.lanes else 0)
+        for gatherer in self._gatherers.values():
+            on_the_way += len(gatherer.messages)
+        return len(self.share.ready) + self.share.parked + on_the_way / self.unit
+
+    @property
+    def prefetch(self) -> float:
+        """What was finished in the last second, less what FIFO groups have lined up already."""
+        lanes = self.line.lanes
+        return max(self._pace.count - lanes.behind / self.unit, 0) if lanes else self._pace.count
+
+    @property
+    def room(self) -> int:
+        """How many more messages this queue could start within about a second."""
+        if self.line.backed_up:
+            return 0
+        free = self.share.limit - self.share.running
+        return self.messages_for(free + self.prefetch - self.waiting) - self.line.receiver.asked
+
+    def messages_for(self, slots: float) -> int:
+        return math.ceil(round(slots * self.unit, 6))
+
+    def width(self, head: Held) -> int:
+        gatherer = self._gatherer_of(head)
+        return gatherer.size - len(gatherer.messages) if gatherer else 1
+
+    def offer(self, messages: Sequence[Held]) -> None:
+        now, runs = time.monotonic(), []
+        for held in messages:
+            assert held.handler
+            if self._gatherers and (gatherer := self._gatherer_of(held)):
+                gatherer.add(held)
+            elif held.suspect:
+                self._suspects.add(Run(held.handler, [held], self.share, now))
+            else:
+                runs.append(Run(held.handler, [held], self.share, now))
+        self._slots.offer(self.share, runs)
+
+    def tick(self) -> None:
+        self._pace.tick()
+        if self.share.ready:
+            too_old = time.monotonic() - _LONGEST_WAIT
+            self._hand_back(lambda run: _is_stale(run, too_old))
+
+    def close(self) -> None:
+        """Hand back what has not started."""
+        self._hand_back(lambda _: True)
+        for run in self._suspects.withdraw(self.share):
+            self.line.hand_back(run.messages)
+        for gatherer in self._gatherers.values():
+            self.line.hand_back(gatherer.withdraw())
+
+    def _gatherer_of(self, held: Held) -> Gatherer | None:
+        """A suspect runs alone, as a batch of one."""
+        return None if held.suspect or not held.handler else self._gatherers.get(held.handler)
+
+    def _offer_batch(self, messages: list[Held]) -> None:
+        assert messages[0].handler
+        run = Run(messages[0].handler, messages, self.share, time.monotonic())
+        self._slots.offer(self.share, [run])
+
+    def _finished(self, run: Run) -> None:
+        self._pace.record(run.duration or 0)
+        self.line.take_back(run.messages)
+
+    def _hand_back(self, unwanted: Callable[[Run], bool]) -> None:
+        for run in self._slots.withdraw(self.share, unwanted):
+            for held in run.messages:
+                self.line.router.excuse(held)
+            self.line.hand_back(run.messages)
+
+
+def _is_stale(run: Run, too_old: float) -> bool:
+    """Where receives count as attempts, a message is handed back only once."""
+    first = run.messages[0]
+    most = 1 if first.in_place else _MOST_HAND_BACKS
+    return first.lost or (run.offered_at < too_old and first.delivery.receive_count <= most)

@@ -1,0 +1,158 @@
+"""FIFO order: one lane for each group, side by side.
+
+A message starts once the one before it is deleted, not merely done. Otherwise a crash could bring
+the earlier one back after the later one had run.
+"""
+
+import asyncio
+import itertools
+from collections import deque
+from collections.abc import Sequence
+
+from .._core.outcomes import DONE, Kind
+from .held import Held
+from .leases import Leases
+from .routing import Router
+from .services import Outlet, Works
+from .settler import Settler
+
+_MOST_RESTING = 100
+"""Groups whose leases are kept through a backoff. Each costs renewals for as long as it rests."""
+
+
+class _Lane:
+    def __init__(self) -> None:
+        self.messages: deque[Held] = deque()
+        self.changed = asyncio.Event()
+
+
+class Lanes:
+    """Lives on the I/O thread."""
+
+    def __init__(
+        self, works: Works, leases: Leases, router: Router, settler: Settler, outlet: Outlet
+    ) -> None:
+        self._works = works
+        self._now = works.services.clock.monotonic
+        self._leases = leases
+        self._router = router
+        self._settler = settler
+        self._outlet = outlet
+        self._lanes: dict[str, _Lane] = {}
+        self._resting: dict[_Lane, float] = {}
+        self._paused = 0
+
+    @property
+    def moving(self) -> int:
+        """Lanes that are between two messages, and so are about to need a slot."""
+        return len(self._lanes) - self._paused
+
+    @property
+    def behind(self) -> int:
+        """Messages that will follow as soon as their lanes get to them."""
+        resting = sum([len(lane.messages) - 1 for lane in self._resting])
+        return max(len(self._leases) - len(self._lanes) - resting, 0)
+
+    def admit(self, messages: Sequence[Held]) -> None:
+        """Take what one poll brought. Nothing starts until the caller has routed them."""
+        seen = set()
+        for held in messages:
+            held.lane = group = held.delivery.group or ""
+            held.behind = group in seen
+            seen.add(group)
+            if group not in self._lanes:
+                self._lanes[group] = _Lane()
+                self._works.crew.spawn("lane", self._work(group))
+            self._lanes[group].messages.append(held)
+
+    def take_back(self, messages: Sequence[Held]) -> None:
+        """They have their outcomes, or have none and may be started."""
+        for held in messages:
+            held.away = False
+            if lane := self._lanes.get(held.lane or ""):
+                lane.changed.set()
+
+    def tick(self) -> None:
+        now, stopping = self._now(), self._works.horizon.stopping
+        for lane, until in self._resting.items():
+            if stopping or until <= now:
+                lane.changed.set()
+
+    async def _work(self, group: str) -> None:
+        lane = self._lanes[group]
+        wait = await self._advance(lane)
+        del self._lanes[group]
+        if lane.messages:
+            await self._leases.release_in_order(list(lane.messages), wait)
+
+    async def _advance(self, lane: _Lane) -> float:
+        """Go as far as possible, and return how long whatever is left must stay hidden."""
+        while lane.messages:
+            head = lane.messages[0]
+            if head.away:
+                await self._pause(lane)
+            elif head.outcome is None:
+                if self._works.horizon.stopping or not self._leases.check(head):
+                    break
+                self._start(lane)
+            elif (wait := await self._settler.move(head)) is None:
+                if not await self._delete(lane):
+                    break
+            elif not self._may_rest(head, wait):
+                return wait
+            elif left := await self._rest(lane, wait):
+                return left
+        return 0
+
+    def _start(self, lane: _Lane) -> None:
+        head = lane.messages[0]
+        fitting = itertools.islice(lane.messages, self._outlet.width(head))
+        together = list(
+            itertools.takewhile(
+                lambda held: held.handler is head.handler and not (held.away or held.outcome),
+                fitting,
+            )
+        )
+        for held in together:
+            held.away = True
+        self._outlet.offer(together)
+
+    async def _delete(self, lane: _Lane) -> bool:
+        """The head, and in the same request those that succeeded in its batch."""
+        messages, gone = lane.messages, [lane.messages.popleft()]
+        while messages and not messages[0].away and messages[0].outcome is DONE:
+            gone.append(messages.popleft())
+            await self._settler.move(gone[-1])
+        return await self._leases.delete_now(gone)
+
+    def _may_rest(self, head: Held, wait: float) -> bool:
+        """Keeping the group through a backoff spares those behind the head a receive each."""
+        handler, outcome = head.handler, head.outcome
+        return bool(
+            handler
+            and not (handler.consuming and handler.consuming.batch)
+            and outcome
+            and outcome.kind in (Kind.RETRY, Kind.SNOOZE, Kind.DEAD)
+            and len(self._resting) < _MOST_RESTING
+            and wait + self._leases.seconds < self._leases.time_left(head)
+            and self._works.horizon.allows(wait)
+        )
+
+    async def _rest(self, lane: _Lane, wait: float) -> float:
+        """Sit out the backoff and make the head ready again, or return what is left of it."""
+        until = self._resting[lane] = self._now() + wait
+        while self._now() < until and not self._works.horizon.stopping:
+            await self._pause(lane)
+        del self._resting[lane]
+        head = lane.messages[0]
+        head.failures += bool(head.outcome and head.outcome.kind is not Kind.SNOOZE)
+        head.outcome, head.duration, head.messages = None, None, ()
+        self._router.route(head)
+        return max(until - self._now(), 0)
+
+    async def _pause(self, lane: _Lane) -> None:
+        lane.changed.clear()
+        self._paused += 1
+        self._works.crew.wake()
+        await lane.changed.wait()
+        self._paused -= 1

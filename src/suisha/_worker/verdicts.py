@@ -1,0 +1,41 @@
+"""From a held message to the `Message`s that user code sees, and from those to its outcome."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from .._core import outcomes
+from .._core.errors import ArgumentError
+from .._core.message import Message
+from .._core.outage import chance
+from .._core.outcomes import DONE, Verdict
+from .._wire.content import message_of
+from .held import Held
+
+
+def unpack(held: Held) -> Sequence[Message[Any]]:
+    """Decode it, on the user's thread. If that leaves nothing to hand over, it has its outcome."""
+    assert held.handler
+    assert held.handler.consuming
+    consuming, content = held.handler.consuming, held.open()
+    body = content.body if consuming.unwrap else content.wrapped or content.body
+    try:
+        values = consuming.read(body)
+    except ArgumentError as error:
+        conclude(held, outcomes.dead(error))
+    except Exception as error:  # A validator broke, which is no verdict on the body.
+        conclude(held, error)
+    else:
+        held.messages = [message_of(held.delivery, content, body, value) for value in values]
+        if not values:
+            conclude(held, DONE)
+    return held.messages
+
+
+def conclude(held: Held, ending: Verdict) -> None:
+    """`ending` goes for whatever was not acked, retried or rejected by itself."""
+    verdicts = [message._verdict or ending for message in held.messages] or [ending]
+    if verdicts == [DONE]:
+        held.outcome = DONE
+    else:
+        assert held.handler
+        held.outcome = outcomes.gravest(verdicts, held.attempt, held.handler.retry, chance())
