@@ -49,7 +49,7 @@ def apps(monkeypatch, tmp_path):
 
     def leaked():
         new = set(threading.enumerate()) - before
-        return [t.name for t in new if t.name.startswith("suisha") and t.name != "suisha-io"]
+        return {t.name for t in new if t.name.startswith("suisha")} - {"suisha-io", "suisha-log-1"}
 
     monkeypatch.setattr(App, "__init__", remember)
     monkeypatch.chdir(tmp_path)

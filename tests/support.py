@@ -18,6 +18,7 @@ from pathlib import Path
 from suisha._core import io
 from suisha._core.clock import Clock
 from suisha._core.sqs import Outgoing
+from suisha._telemetry import logs
 
 ROOT = Path(__file__).parents[1]
 
@@ -89,6 +90,7 @@ def job_body(name, /, keys=(), **arguments):
 
 
 def logged(caplog, text):
+    logs.flushed().result(60)
     return [message for message in caplog.messages if text in message]
 
 

@@ -1,5 +1,6 @@
 """A released name cannot be taken back. To add one, write its line into public_surface.txt."""
 
+import dataclasses
 import importlib
 import inspect
 import pkgutil
@@ -30,8 +31,9 @@ def describe(path, thing):
     else:
         bases = [base.__name__ for base in thing.__bases__ if issubclass(base, Exception)]
         yield f"{path} < {', '.join(bases)}" if bases else path
+        is_made = bases or thing.__name__ == "App" or dataclasses.is_dataclass(thing)
         for name, member in inspect.getmembers(thing):
-            made_by_users = name == "__init__" and thing.__name__ in ("App", "Retry", "Snooze")
+            made_by_users = name == "__init__" and inspect.isfunction(member) and is_made
             public = not name.startswith("_") and not hasattr(OSError, name)
             if public or made_by_users or (name in PROTOCOLS and inspect.isfunction(member)):
                 yield from describe(f"{path}.{name}", member)

@@ -1,3 +1,5 @@
+from datetime import UTC, datetime
+
 import pytest
 
 import suisha
@@ -26,6 +28,8 @@ def test_a_job_is_still_a_plain_function():
         (lambda app: app.job(lambda: None), "needs a name"),
         (lambda app: app.job(generator), "yields"),
         (lambda app: app.job(name="x")(lambda *rest: None), "travel by name"),
+        (lambda app: app.job(name="x")(lambda self, n: None), "is a method"),
+        (lambda app: app.job(plain).using(at=datetime.max.replace(tzinfo=UTC)), "must lie between"),
         (lambda app: app.job(retry=3)(plain), r"Retry\(attempts=3\)"),
         (lambda app: app.job(timeout=0)(plain), "timeout=0 is too short"),
         (lambda app: app.job(queue="my queue")(plain), "is not a queue name"),

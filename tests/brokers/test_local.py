@@ -7,7 +7,7 @@ import pytest
 from suisha import App, EnqueueError
 from suisha._brokers import local_queue
 from suisha._core.sqs import Outgoing, QueueInfo
-from tests.support import broker_of, depth, on_io, put, take, wait_for
+from tests.support import broker_of, depth, logged, on_io, put, take, wait_for
 
 
 def poll(app, queue):
@@ -18,7 +18,7 @@ def test_retention_ends(local, clock, caplog):
     put(local, "q", "old")
     clock.skip(4 * 86_400 + 1)
     assert poll(local, "q") == []
-    assert "outlived the retention" in caplog.text
+    assert logged(caplog, "outlived the retention")
 
 
 def test_deduplication_lasts_five_minutes_even_after_a_delete(local, clock):

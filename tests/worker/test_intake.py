@@ -6,8 +6,8 @@ import time
 
 import pytest
 
-from suisha import BrokerError
-from tests.support import job_body, logged, wait_for, working
+from suisha import BrokerError, Retry
+from tests.support import broker_of, job_body, logged, on_io, wait_for, working
 
 
 def test_slow_jobs_are_not_hoarded(lab, app):
@@ -163,3 +163,16 @@ def test_a_worker_that_may_not_read_its_queue_stops_and_names_the_action(lab, ap
     lab.set(denied=[action])
     with pytest.raises(BrokerError, match=f"Allow sqs:{action}"):
         app.worker().run()
+
+
+def test_suspects_take_no_room_from_sound_jobs(lab, app):
+    finish = threading.Event()
+    app.job(name="slow", retry=Retry(attempts=1))(lambda: finish.wait(60))
+    app.job(name="quick")(lambda: None)
+    lab.fill("default", [job_body("slow")] * 4)
+    for _ in range(5):
+        on_io(broker_of(app).receive("default", 10, 1, 0, asyncio.Event()))
+    lab.fill("default", [job_body("quick")] * 20)
+    with working(app, concurrency=4):
+        wait_for(lambda: lab.ledger("default")["left"] == 4)
+        finish.set()

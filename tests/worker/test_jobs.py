@@ -132,6 +132,7 @@ def test_unreadable_bodies_are_dead_lettered_unchanged_and_the_rest_run(either):
     ran = []
     either.job(name="good")(lambda: ran.append(1))
     bad = ["plain text", job_body("good")[:40], "null", "{}", "[" * 100_000]
+    bad.append(job_body("good", {"suisha": {"generation": 10**400}}))
     put(either, "default", job_body("good"), *bad, job_body("good"))
     with working(either):
         dead = take(either, "default-dead", len(bad))

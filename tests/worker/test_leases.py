@@ -1,5 +1,6 @@
 import asyncio
 import ctypes
+import logging
 import threading
 import time
 
@@ -38,17 +39,17 @@ def test_a_lease_that_is_lost_to_the_gil_is_logged(lab, app, caplog):
 
 
 def test_a_renewal_under_way_does_not_overwrite_the_backoff(lab, app, caplog):
-    """The first renewal is never answered, so it is still out when the handler fails."""
-    app.queue("default", visibility=6)
+    """The renewal is refused at first, so it is between two tries when the handler fails."""
+    app.queue("default", visibility=12)
 
     @app.job(retry=Retry(delay=60, jitter=0))
     def fails():
-        wait_for(lambda: lab.requests().get("ChangeMessageVisibilityBatch"))
-        lab.set(hang_rate=0)
+        wait_for(lambda: lab.requests().get("ChangeMessageVisibilityBatch", 0) >= 4)
+        lab.set(error_rate=0)
         raise ValueError
 
     fails.enqueue()
-    lab.set(denied=["SendMessage"], hang_rate=1, only=["ChangeMessageVisibilityBatch"])
+    lab.set(denied=["SendMessage"], error_rate=1, only=["ChangeMessageVisibilityBatch"])
     with working(app):
         wait_for(lambda: [m for m in lab.peek("default") if m["VisibleIn"] > 30])
         time.sleep(2.5)
@@ -117,3 +118,18 @@ def test_a_message_that_is_held_is_not_started_again(lab, app):
     with working(app):
         wait_for(lambda: lab.ledger("default")["deleted"])
     assert runs == [1]
+
+
+def test_a_slow_log_handler_costs_no_lease(lab, app):
+    app.queue("default", visibility=2)
+    slow = logging.Handler(logging.ERROR)
+    slow.emit = lambda _: time.sleep(3)
+    app.job(name="fails", retry=Retry(attempts=1))(lambda: 1 / 0).enqueue()
+    app.job(name="long")(lambda: time.sleep(4)).enqueue()
+    logging.getLogger("suisha").addHandler(slow)
+    try:
+        with working(app):
+            assert lab.wait_empty("default", 30)
+    finally:
+        logging.getLogger("suisha").removeHandler(slow)
+    assert lab.ledger("default")["expired"] == 0

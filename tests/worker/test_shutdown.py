@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from suisha import App, SuishaError, current
+from suisha import App, Retry, SuishaError, current
 from suisha._worker.leases import Leases
 from tests.support import depth, job_body, wait_for, working
 
@@ -77,7 +77,7 @@ def test_the_deadline_holds_and_only_stopped_work_is_handed_back(lab, project, n
     worker = project.worker("--grace", 3, "--concurrency", 1)
     wait_for(project.notes)
     worker.terminate()
-    assert worker.wait(30) == 0
+    assert worker.wait(8) == 0
     assert (lab.ledger("default")["released"], lab.ledger("default")["left"]) == (released, 1)
 
 
@@ -160,3 +160,54 @@ def test_a_part_that_breaks_takes_the_worker_and_its_block_down(local, monkeypat
 
     with pytest.raises(SuishaError, match="The worker broke: ZeroDivisionError"):
         asyncio.run(main())
+
+
+def test_a_process_that_a_job_forks_can_be_terminated(lab, project):
+    project.write("""
+        import multiprocessing
+
+        @app.job
+        def forks():
+            child = multiprocessing.get_context("fork").Process(target=time.sleep, args=(600,))
+            child.start()
+            time.sleep(0.5)
+            child.terminate()
+            child.join()
+            note(child.exitcode)
+    """)
+    lab.fill("default", [job_body("forks")])
+    project.worker()
+    assert wait_for(project.notes) == [[-signal.SIGTERM]]
+
+
+def test_an_error_after_the_lifespan_has_closed_costs_no_attempt(lab, app):
+    started, closed = threading.Event(), threading.Event()
+
+    @app.lifespan
+    def database():
+        yield
+        closed.set()
+
+    @app.job(retry=Retry(attempts=1))
+    def slow():
+        started.set()
+        closed.wait(60)
+        raise OSError("the database is closed")
+
+    slow.enqueue()
+    with working(app, concurrency=1):
+        assert started.wait(30)
+    wait_for(lambda: lab.ledger("default")["released"])
+    assert lab.peek("default-dead") == []
+
+
+def test_a_stuck_hook_does_not_hold_up_the_exit(lab, project):
+    project.write("""
+        app.on("success")(lambda event: note("hook") or time.sleep(600))
+        app.job(name="job")(lambda: None).enqueue()
+        app.worker(grace=2).run()
+    """)
+    process = project.start("jobs.py")
+    wait_for(project.notes)
+    process.terminate()
+    assert process.wait(12) == 0

@@ -193,7 +193,7 @@ class App:
     def remote(self, name: str, *, queue: str = "default") -> RemoteJob:
         """A job that another service runs."""
         options = Options(checks.queue_name(queue), foreign=True)
-        return RemoteJob(self._wiring, handlers.name_of(RemoteJob, name), options)
+        return RemoteJob(self._wiring, handlers.name_of(lambda: None, name), options)
 
     def queue(
         self,
@@ -260,7 +260,7 @@ class App:
         return Worker(
             lambda: self._prepare(names),
             checks.count("concurrency", concurrency),
-            max(checks.seconds("grace", grace), 1),
+            max(checks.seconds("grace", grace), 2),
         )
 
     def flush(self) -> None:

@@ -26,6 +26,8 @@ def name_of(function: Callable[..., Any], name: str | None) -> str:
     name = getattr(function, "__name__", "") if name is None else name
     if not isinstance(name, str) or not name.isprintable() or name in ("", "<lambda>"):
         raise ConfigError(f"{function!r} needs a name: pass name=... when you declare it.")
+    if next(iter(inspect.signature(function).parameters), None) in ("self", "cls"):
+        raise ConfigError(f'"{name}" is a method, and a worker has no object to call it on.')
     return name
 
 

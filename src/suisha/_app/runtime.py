@@ -15,6 +15,7 @@ from .._core.clock import Clock
 from .._core.outage import Outage
 from .._producer.outbox import Outbox
 from .._producer.producer import Producer
+from .._telemetry import logs
 from .._telemetry.events import Event, Events, Hook
 from .._worker.services import Services
 from .settings import Given, Settings
@@ -40,6 +41,7 @@ class Runtime:
     async def flush(self) -> None:
         await self.services.outbox.flush()
         await asyncio.wrap_future(self.services.events.flushed())
+        await asyncio.wrap_future(logs.flushed())
 
     async def close(self) -> None:
         await self.flush()
@@ -49,7 +51,9 @@ class Runtime:
     def _at_exit(self, owner: int) -> None:
         if os.getpid() == owner and io.started():
             with contextlib.suppress(TimeoutError):
-                io.submit(self.close()).result(PATIENCE + 2)
+                io.submit(self.close()).result(
+                    0.2 if self.services.events.overdue else PATIENCE + 2
+                )
 
 
 # Each of these is imported only when it is used, to keep start-up short.

@@ -39,6 +39,7 @@ class Wiring:
         """Flush or close the runtime, if this process has one."""
         if runtime := self.runtime.existing:
             runtime.services.events.refuse_inside_hook()
+            runtime.services.events.refuse_to_block_hooks()
             io.wait(io.submit(upkeep(runtime)))
 
     async def atend(self, upkeep: Upkeep) -> None:

@@ -119,7 +119,7 @@ class SqsBroker:
             raise BrokerError(
                 f"{place.region.url} did not answer {action} as SQS does: {error}.",
                 transient=True,
-                uncertain=True,
+                maybe_applied=True,
             ) from error
 
     async def _locate(self, queue: str) -> _Place:
@@ -142,7 +142,7 @@ class SqsBroker:
         try:
             reply = await self._call(place, "GetQueueUrl", {"QueueName": name})
         except BrokerError as error:
-            error.uncertain = False  # The request that needed the URL was never made.
+            error.maybe_applied = False  # The request that needed the URL was never made.
             raise
         return place._replace(url=reply.queue_url)
 

@@ -103,7 +103,7 @@ def results(reply: Reply, count: int) -> list[str | BrokerError]:
     return [
         by_id[id]
         if id in by_id
-        else BrokerError("The reply left an entry out.", transient=True, uncertain=True)
+        else BrokerError("The reply left an entry out.", transient=True, maybe_applied=True)
         for id in _ENTRY_IDS[:count]
     ]
 

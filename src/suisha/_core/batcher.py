@@ -146,7 +146,7 @@ class Batcher(Generic[T, R]):
                 entry.done(entry.item, result)
                 continue
             entry.error = result
-            entry.uncertain |= result.uncertain
+            entry.uncertain |= result.maybe_applied
             if result.transient:
                 again.append(entry)
             else:
@@ -164,10 +164,10 @@ class Batcher(Generic[T, R]):
         except BrokerError as error:
             failure = error
         except TimeoutError:
-            failure = BrokerError("No answer came in time.", transient=True, uncertain=True)
+            failure = BrokerError("No answer came in time.", transient=True, maybe_applied=True)
         except Exception as error:
             log.exception("%s failed unexpectedly.", self._name)
-            failure = BrokerError(describe(error), uncertain=True)
+            failure = BrokerError(describe(error), maybe_applied=True)
         return [failure] * len(batch)
 
     def _without_expired(self, batch: list[Entry[T, R]], horizon: float) -> list[Entry[T, R]]:
@@ -179,7 +179,7 @@ class Batcher(Generic[T, R]):
     def _give_up(self, entry: Entry[T, R]) -> None:
         last = entry.error or BrokerError("Earlier requests took all the time.", transient=True)
         error = BrokerError(
-            str(last), code=last.code, transient=last.transient, uncertain=entry.uncertain
+            str(last), code=last.code, transient=last.transient, maybe_applied=entry.uncertain
         )
         self.unfinished -= 1
         entry.done(entry.item, error)

@@ -33,6 +33,8 @@ def moment(option: str, value: datetime) -> float:
             f"{option}={value.isoformat()} has no time zone, so it could mean many moments. "
             "Give it one, as in datetime.now(UTC)."
         )
+    if not 1970 < value.year < 2200:
+        raise ConfigError(f"{option}={value.isoformat()} must lie between 1971 and 2199.")
     return value.timestamp()
 
 

@@ -30,12 +30,12 @@ class BrokerError(SuishaError):
     """
 
     def __init__(
-        self, message: str, *, code: str = "", transient: bool = False, uncertain: bool = False
+        self, message: str, *, code: str = "", transient: bool = False, maybe_applied: bool = False
     ) -> None:
         super().__init__(message)
         self.code = code
         self.transient = transient
-        self.uncertain = uncertain
+        self.maybe_applied = maybe_applied
         """The request may have taken effect all the same."""
 
 

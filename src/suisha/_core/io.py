@@ -1,6 +1,7 @@
 """The I/O thread: one for each process, whose event loop owns every socket and timer."""
 
 import asyncio
+import contextlib
 import contextvars
 import os
 import sys
@@ -70,7 +71,10 @@ def start_loop(name: str) -> asyncio.AbstractEventLoop:
 
     def serve() -> None:
         with asyncio.Runner(loop_factory=lambda: loop):  # On the way out it ends what is left.
-            loop.run_forever()
+            while True:
+                # A task's sys.exit() also escapes from the loop. Whoever awaits the task gets it.
+                with contextlib.suppress(SystemExit, KeyboardInterrupt):
+                    return loop.run_forever()
 
     threading.Thread(target=serve, name=name, daemon=True).start()
     return loop
@@ -97,12 +101,13 @@ def submit(
     )
 
 
+def is_here() -> bool:
+    return threading.current_thread().name == _IO_THREAD
+
+
 def wait(future: Future[T]) -> T:
-    if threading.current_thread().name == _IO_THREAD:
-        raise SuishaError(
-            "Suisha's I/O thread cannot wait for itself. If a logging handler enqueues jobs, "
-            'put it behind a logging.handlers.QueueHandler or keep it off the "suisha" logger.'
-        )
+    if is_here():
+        raise SuishaError("Suisha's I/O thread cannot wait for itself.")
     return future.result()
 
 
@@ -110,6 +115,13 @@ def promise() -> Future[Any]:
     """A future that a waiter who is cancelled cannot cancel: its work goes on regardless."""
     future: Future[Any] = Future()
     future.set_running_or_notify_cancel()
+    return future
+
+
+def kept() -> Future[None]:
+    """A promise with nothing left to wait for."""
+    future = promise()
+    future.set_result(None)
     return future
 
 

@@ -1,5 +1,6 @@
 """How a handler's failures are treated: its retry policy, and the two ways to overrule it."""
 
+import logging
 from dataclasses import dataclass
 
 from . import checks
@@ -49,6 +50,10 @@ class Retry:
             jitter=jitter,
             on=on,
         )
+        if self.delay > self.max_delay == 900:
+            logging.getLogger("suisha").warning(
+                "Retry(delay=%g) will wait only 900 s, its max_delay. Raise that too.", self.delay
+            )
 
 
 def backoff(retry: Retry, failures: int, chance: float) -> float:

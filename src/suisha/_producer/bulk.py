@@ -98,7 +98,7 @@ class Bulk(Generic[T, R]):
             nonlocal left
             if isinstance(result, BrokerError):
                 self._refused = True
-                self._uncertain += [first + index] * result.uncertain
+                self._uncertain += [first + index] * result.maybe_applied
                 self._fail(failure(chunk[index], result))
             else:
                 self._receipts[first + index] = self._receipt(chunk[index], result)

@@ -75,7 +75,7 @@ class Producer:
 
 
 def failure(parcel: Parcel, cause: BrokerError) -> EnqueueError:
-    fate = "may or may not have been sent" if cause.uncertain else "was not sent"
-    error = EnqueueError(f"{parcel} {fate}. {cause}", maybe_sent=cause.uncertain)
+    fate = "may or may not have been sent" if cause.maybe_applied else "was not sent"
+    error = EnqueueError(f"{parcel} {fate}. {cause}", maybe_sent=cause.maybe_applied)
     error.__cause__ = cause
     return error

@@ -49,6 +49,8 @@ class Events:
         """Test `status in hooks` before making an event: most apps want few or none."""
         self.loops: list[asyncio.AbstractEventLoop] = []
         """Where async handlers run now. Async hooks run there too, to share their resources."""
+        self.overdue = False
+        """A worker's deadline has passed, so the program's exit is not to wait for hooks again."""
         self._thread = Threads("suisha-events")
         self._room = threading.Semaphore(_MAX_BEHIND)
         self._used = self._dropping = False
@@ -66,15 +68,18 @@ class Events:
 
     def flushed(self) -> Future[None]:
         """Resolves when the hooks have seen every event so far."""
-        if self._used:
-            return self._thread.submit(lambda: None)
-        future = io.promise()
-        future.set_result(None)
-        return future
+        return self._thread.submit(lambda: None) if self._used else io.kept()
 
     def refuse_inside_hook(self) -> None:
         if _in_hook.get():
             raise SuishaError("A hook cannot flush or close its app: it would wait for itself.")
+
+    def refuse_to_block_hooks(self) -> None:
+        hooks = (hook for each in self.hooks.values() for hook in each)
+        if asyncio._get_running_loop() in self.loops and any(
+            map(inspect.iscoroutinefunction, hooks)
+        ):
+            raise SuishaError("Async hooks need this loop. Await app.aflush() or app.aclose().")
 
     def close(self) -> None:
         self._used = False

@@ -1,20 +1,68 @@
-"""Log output for programs that have set up none, and the wording that log lines share."""
+"""Where log lines are written, and the wording that they share."""
 
 import logging
+import threading
+import traceback
+from concurrent.futures import Future
+from functools import partial
 from pathlib import Path
 from types import TracebackType
 
+from .._core import io
+from .._core.threads import Threads
+
+_MAX_BEHIND = 10_000
 _OWN_CODE = str(Path(__file__).parents[1] / "_")
+
+
+class _Writer:
+    """Handles the I/O thread's records, so that a slow log handler cannot stall lease renewal."""
+
+    def __init__(self) -> None:
+        self.thread = Threads("suisha-log")
+        self._room = threading.Semaphore(_MAX_BEHIND)
+        self._skipped = 0
+
+    def put(self, record: logging.LogRecord) -> None:
+        if self._room.acquire(blocking=False):
+            self.thread.put(partial(self._write, record, self._skipped))
+            self._skipped = 0
+        else:
+            self._skipped += 1
+
+    def _write(self, record: logging.LogRecord, skipped: int) -> None:
+        self._room.release()
+        try:
+            if skipped:
+                log.error("Logging fell behind, so %d lines were skipped.", skipped)
+            log.handle(record)
+        except Exception:  # A handler's fault, which has nowhere else to be told.
+            traceback.print_exc()
+
+
+def _unless_on_io_thread(record: logging.LogRecord) -> bool:
+    if on_io_thread := io.is_here():
+        _writer.get().put(record)
+    return not on_io_thread
+
+
+_writer = io.PerProcess(_Writer)
+log = logging.getLogger("suisha")
+log.addFilter(_unless_on_io_thread)
+
+
+def flushed() -> Future[None]:
+    """Resolves when every line so far has been written."""
+    return _writer.existing.thread.submit(lambda: None) if _writer.existing else io.kept()
 
 
 def show_logs() -> None:
     """Log to standard error, unless the program has its own set-up."""
-    logger = logging.getLogger("suisha")
-    if not logger.hasHandlers():
+    if not log.hasHandlers():
         logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)-7s %(message)s")
         logging.getLogger("botocore").setLevel(logging.WARNING)
-    elif logger.level == logging.NOTSET and logger.getEffectiveLevel() == logging.WARNING:
-        logger.setLevel(logging.INFO)
+    elif log.level == logging.NOTSET and log.getEffectiveLevel() == logging.WARNING:
+        log.setLevel(logging.INFO)
 
 
 def users_traceback(

@@ -52,7 +52,7 @@ class Client:
                 raise BrokerError(
                     f"{region.url} did not answer {action} within {timeout:g} s.",
                     transient=True,
-                    uncertain=True,
+                    maybe_applied=True,
                 ) from None
             if status == 200:
                 return reply

@@ -49,7 +49,7 @@ class Http:
             raise BrokerError(
                 f"The connection to {self._url} broke: {describe(error)}.",
                 transient=True,
-                uncertain=True,
+                maybe_applied=True,
             ) from error
 
     async def close(self) -> None:

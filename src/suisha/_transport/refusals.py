@@ -37,4 +37,4 @@ def classify(code: str, text: str, *, servers_fault: bool, busy: bool = False) -
     uncertain = code not in _BUSY and (servers_fault or code == "RequestTimeout")
     transient = uncertain or busy or code in _BUSY or code == "ExpiredToken"
     sentence = f"{code}: {text.rstrip('.')}." if text else f"{code}."
-    return BrokerError(sentence, code=code, transient=transient, uncertain=uncertain)
+    return BrokerError(sentence, code=code, transient=transient, maybe_applied=uncertain)

@@ -14,6 +14,7 @@ from . import text
 VERSION = 1
 
 _Name = Annotated[str, Meta(min_length=1)]
+_Count = Annotated[int, Meta(ge=0, le=2**31)]
 _Time = Annotated[datetime, Meta(tz=True)]
 
 
@@ -22,7 +23,7 @@ class Extras(Struct, frozen=True, gc=False):
 
     v: int = VERSION
     due: _Time | None = None
-    generation: int = 0
+    generation: _Count = 0
     headers: dict[str, str] | None = None
     waiting_since: _Time | None = None
 
@@ -41,7 +42,7 @@ class Envelope(Struct, gc=False):
     id: _Name
     type: _Name
     payload: str | None = None
-    retry_count: Annotated[int, Meta(ge=0)] | None = None
+    retry_count: _Count | None = None
     suisha: Extras | None = None
 
     @property

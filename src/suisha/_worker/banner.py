@@ -3,6 +3,7 @@
 import logging
 import os
 
+from .._core.outcomes import SUSPECT_AFTER
 from .._core.specs import Plan
 from .._core.sqs import name_in
 from .line import Line
@@ -49,7 +50,7 @@ def _warn_about(line: Line, attempts: int) -> None:
             "coming back until retention ends. Run: suisha queues create",
             name,
         )
-    if info.max_receives and info.max_receives <= attempts:
+    if info.max_receives and info.max_receives <= attempts + SUSPECT_AFTER:
         log.warning(
             'The redrive policy of queue "%s" moves a message after %d receives, which is too '
             "tight for %d attempts: restarts and hand-backs count as receives too. "

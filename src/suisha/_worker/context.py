@@ -71,16 +71,22 @@ class Context:
 
     @property
     def time_left(self) -> float | None:
-        """Seconds until the timeout or the worker's deadline, whichever is first; or None."""
-        ends = [end for end in (self._timeout_at, self._horizon.deadline) if end]
-        return max(min(ends) - time.monotonic(), 0) if ends else None
+        """Seconds until the timeout, or until a shutdown cancels handlers; or None."""
+        now, cut_off = self._now(), self._horizon.cut_off
+        ends = [end for end in (self._timeout_at, cut_off) if end]
+        return max(min(ends) - now, 0) if ends else None
 
     @property
     def stopping(self) -> bool:
         """True once the worker is shutting down, or the timeout has passed."""
-        if self._timeout_at and time.monotonic() >= self._timeout_at:
-            self._saw_timeout = True
+        self._now()
         return self._saw_timeout or self._horizon.stopping
+
+    def _now(self) -> float:
+        """A handler that looks at the time may act on its timeout, and so leave work undone."""
+        now = time.monotonic()
+        self._saw_timeout |= bool(self._timeout_at and now >= self._timeout_at)
+        return now
 
 
 running: ContextVar[Context] = ContextVar("suisha.context")

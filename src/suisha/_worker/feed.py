@@ -18,6 +18,8 @@ _LONGEST_WAIT = 1.5
 """For a slot. After that, another worker is likely to start the message sooner."""
 _MOST_HAND_BACKS = 3
 """Each costs a receive, and many receives would make a sound message look like a killer."""
+_FREE_SUSPECTS = 100
+"""Suspects wait for each other, not for slots, so this many take no room from sound messages."""
 
 
 class Feed:
@@ -47,7 +49,8 @@ class Feed:
         on_the_way = line.fetching + (line.lanes.moving if line.lanes else 0)
         for gatherer in self._gatherers.values():
             on_the_way += len(gatherer.messages)
-        return len(self.share.ready) + self.share.parked + on_the_way / self.unit
+        parked = max(self.share.parked - _FREE_SUSPECTS, 0)
+        return len(self.share.ready) + parked + on_the_way / self.unit
 
     @property
     def prefetch(self) -> float:

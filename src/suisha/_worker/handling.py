@@ -53,6 +53,7 @@ class HandlerEngine(Engine):
         self._runner.cancel()
 
     def _conclude(self) -> None:
+        self._runner.abandon()
         for run in self._slots.snapshot():
             log.warning(
                 "%s is still running at the deadline. If the process ends now, it will run again "

@@ -20,6 +20,11 @@ class Horizon:
         self.flush_time = min(_FLUSH_TIME, grace / 2)
         """How long before the deadline handlers are cancelled, to leave time for last writes."""
 
+    @property
+    def cut_off(self) -> float | None:
+        """When handlers are cancelled."""
+        return self.deadline and self.deadline - self.flush_time
+
     def stop(self) -> None:
         if self.deadline is None:
             self.deadline = time.monotonic() + self.grace

@@ -9,6 +9,7 @@ from typing import Any
 
 from .._core.specs import Wrapper
 from .._core.threads import Threads
+from .._telemetry import logs
 from .._telemetry.events import Events
 from .runner import Host
 
@@ -29,6 +30,7 @@ async def hosted(lifespan: Wrapper | None, events: Events) -> AsyncIterator[Host
         stack.callback(events.loops.remove, loop)
         yield Host(loop, threading.get_ident(), threads, state)
         await asyncio.wrap_future(events.flushed())
+        await asyncio.wrap_future(logs.flushed())
 
 
 @asynccontextmanager

@@ -59,7 +59,7 @@ class Reporter:
                 run.overrun_reported = True
                 log.error(
                     "%s is stuck: it has run past its timeout and cannot be stopped. It keeps its "
-                    "slot and its lease until it returns. Have it check current().stopping.",
+                    "slot and its lease until it returns. Have it raise once current().stopping.",
                     label(run.messages[0]),
                 )
         if now >= self._summarised_at + _SUMMARY_EVERY:

@@ -6,7 +6,7 @@ import inspect
 import threading
 import time
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import AbstractContextManager, AsyncExitStack, ExitStack
+from contextlib import AbstractContextManager, AsyncExitStack, ExitStack, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -14,6 +14,7 @@ from typing import Any
 from .._core import outcomes
 from .._core.errors import ArgumentError, JobTimeout, UnknownArgument
 from .._core.outcomes import DONE, HAND_BACK, Outcome, Verdict
+from .._core.retry import Reject
 from .._core.specs import Call, Wrapper
 from .._core.threads import Threads
 from . import verdicts
@@ -50,6 +51,7 @@ class Runner:
         self._horizon = horizon
         self._services = services
         self._finish = finish
+        self._abandoned = False
         self._on_threads: set[Run] = set()
         self._tasks: dict[Run, asyncio.Task[Any]] = {}
 
@@ -70,7 +72,16 @@ class Runner:
     def cancel(self) -> None:
         """Cancel the async handlers. A thread cannot be cancelled."""
         if self._tasks:
-            self._host.loop.call_soon_threadsafe(lambda: [t.cancel() for t in self._tasks.values()])
+            self._host.loop.call_soon_threadsafe(self._cancel)
+
+    def abandon(self) -> None:
+        """The lifespan is about to close under whatever still runs, so its errors prove nothing."""
+        self._abandoned = True
+
+    def _cancel(self) -> None:
+        for run, task in self._tasks.items():
+            run.cancelled = True
+            task.cancel()
 
     def _spawn(self, runs: list[Run]) -> None:
         for run in runs:
@@ -94,53 +105,53 @@ class Runner:
 
     def _call(self, run: Run, context: Context, calls: Sequence[Call]) -> None:
         for call in calls:
-            result = call()
-            if result is not None and inspect.isawaitable(result):
-                # An async function under a plain decorator: its work is still to do.
-                asyncio.run_coroutine_threadsafe(_awaited(result), self._host.loop).result()
+            if (result := call()) is not None:
+                self._finish_off(run, context, result)
         # A handler that never saw its timeout has done all its work, however late.
         if context._saw_timeout:
             raise _timeout(run)
 
+    def _finish_off(self, run: Run, context: Context, result: object) -> None:
+        """Under a plain decorator, a function may return with all its work still to do."""
+        if inspect.isgenerator(result) or inspect.isasyncgen(result):
+            raise Reject(f"{run.handler.name} yields, so calling it did none of its work.")
+        if inspect.isawaitable(result):
+            rest = self._await_rest(run, context, result)
+            if error := asyncio.run_coroutine_threadsafe(rest, self._host.loop).result():
+                raise error
+
+    async def _await_rest(
+        self, run: Run, context: Context, result: Awaitable[object]
+    ) -> BaseException | None:
+        self._tasks[run] = asyncio.current_task()  # type: ignore[assignment]
+        try:
+            middleware = [wrapper for wrapper in self._middleware if wrapper.is_async]
+            await _wrapped(run, context, [lambda: result], middleware)
+        except BaseException as error:
+            return error
+        finally:
+            del self._tasks[run]
+        return None
+
     async def _on_loop(self, run: Run) -> None:
-        task = asyncio.current_task()
-        assert task is not None
-        self._tasks[run] = task
+        self._tasks[run] = asyncio.current_task()  # type: ignore[assignment]
         ending: Verdict = DONE
         try:
             context, calls = self._begin(run)
             if run.handler.timeout or self._middleware:
-                await self._wrapped(run, context, calls)
+                await _wrapped(run, context, calls, self._middleware)
             else:
                 for call in calls:
                     await call()
+        except asyncio.CancelledError as error:
+            # A loop that is closing cancels every task, the worker's own a moment before or after.
+            with suppress(asyncio.CancelledError):
+                await asyncio.sleep(0)
+            ending = HAND_BACK if self._horizon.stopping else _verdict(error)
         except BaseException as error:
             ending = _verdict(error)
-            if isinstance(error, asyncio.CancelledError) and task.cancelling():
-                ending = HAND_BACK
-        if self._horizon.stopping and task.cancelling():
-            ending = HAND_BACK  # Even if it swallowed the cancel: its work was cut short.
         del self._tasks[run]
         self._end(run, ending)
-
-    async def _wrapped(self, run: Run, context: Context, calls: Sequence[Call]) -> None:
-        try:
-            async with asyncio.timeout(run.handler.timeout) as timer, AsyncExitStack() as stack:
-                for wrapper in self._middleware:
-                    manager = wrapper.open(context)
-                    if isinstance(manager, AbstractContextManager):
-                        stack.enter_context(manager)
-                    else:
-                        await stack.enter_async_context(manager)
-                for call in calls:
-                    await call()
-        except TimeoutError as error:
-            if not timer.expired():
-                raise
-            where = error.__cause__ or error
-            raise _timeout(run).with_traceback(where.__traceback__) from None
-        if timer.expired() or context._saw_timeout:
-            raise _timeout(run)
 
     def _begin(self, run: Run) -> tuple[Context, Sequence[Call]]:
         if self._horizon.stopping:
@@ -180,6 +191,8 @@ class Runner:
         return run.handler.bind([message for held in given for message in held.messages])
 
     def _end(self, run: Run, ending: Verdict) -> None:
+        if run.cancelled or (self._abandoned and ending is not DONE):
+            ending = HAND_BACK  # Even if it swallowed the cancel: its work was cut short.
         if run.started_at:
             run.duration = time.monotonic() - run.started_at
         for held in run.messages if run.given is None else run.given:
@@ -209,5 +222,26 @@ def _timeout(run: Run) -> JobTimeout:
     return JobTimeout(f"{run.handler.name} ran past its timeout of {run.handler.timeout:g} s.")
 
 
-async def _awaited(result: Awaitable[object]) -> None:
-    await result
+async def _wrapped(
+    run: Run, context: Context, calls: Sequence[Call], middleware: Sequence[Wrapper]
+) -> None:
+    timeout = run.handler.timeout
+    timer = asyncio.timeout(timeout and run.started_at + timeout - time.monotonic())
+    try:
+        async with timer, AsyncExitStack() as stack:
+            for wrapper in middleware:
+                manager = wrapper.open(context)
+                if isinstance(manager, AbstractContextManager):
+                    stack.enter_context(manager)
+                else:
+                    await stack.enter_async_context(manager)
+            for call in calls:
+                await call()
+    except (TimeoutError, asyncio.CancelledError) as error:
+        # A task group that has failed can leave the timer unable to tell its own cancel.
+        if not timer.expired():
+            raise
+        where = error.__cause__ or error
+        raise _timeout(run).with_traceback(where.__traceback__) from None
+    if timer.expired() or context._saw_timeout:
+        raise _timeout(run)

@@ -19,6 +19,7 @@ _ECHO = 0.1
 """A signal to a process group often arrives twice, once more by way of the parent."""
 _LOOK_EVERY = 0.1
 """Windows runs signal handlers only between waits."""
+_caught: set[signal.Signals] = set()
 
 
 def wait(work: Future[Any], horizon: Horizon) -> bool:
@@ -55,8 +56,22 @@ def _catching(on_first: Callable[[int], None]) -> Iterator[None]:
     on_main = threading.current_thread() is threading.main_thread()
     numbers = (signal.SIGINT, signal.SIGTERM) if on_main else ()
     previous = {number: signal.signal(number, caught) for number in numbers}
+    _caught.update(numbers)
     try:
         yield
     finally:
+        _caught.difference_update(numbers)
         for number, handler in previous.items():
             signal.signal(number, handler)
+
+
+def _restore_in_child() -> None:
+    """A process that a job forks must die of a signal, or terminating it would hang the job."""
+    while _caught:
+        number = _caught.pop()
+        is_interrupt = number == signal.SIGINT
+        signal.signal(number, signal.default_int_handler if is_interrupt else signal.SIG_DFL)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_restore_in_child)

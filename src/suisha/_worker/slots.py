@@ -38,6 +38,7 @@ class Run(Struct, eq=False):
     duration: float | None = None
     given: list[Held] | None = None
     """Those of `messages` that the handler got, where that may not be all."""
+    cancelled: bool = False
     overrun_reported: bool = False
 
 

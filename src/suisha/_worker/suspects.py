@@ -1,11 +1,15 @@
 """Messages that may be killing their workers run one at a time, so the innocent get through."""
 
 import hashlib
+import logging
 import time
 
 from .._core.outcomes import DONE
 from .pace import TICK
+from .report import label
 from .slots import Run, Share, Slots
+
+log = logging.getLogger("suisha")
 
 
 class Suspects:
@@ -17,6 +21,12 @@ class Suspects:
         self._current: Run | None = None
 
     def add(self, run: Run) -> None:
+        if not self._waiting:
+            held = run.messages[0]
+            log.warning(
+                "%s has been received %d times. Such messages run one at a time.",
+                *(label(held), held.delivery.receive_count),
+            )
         self._waiting.append(run)
         run.share.parked += 1
 

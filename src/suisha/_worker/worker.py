@@ -39,9 +39,9 @@ class Worker:
     def run(self) -> None:
         """Block until SIGINT, SIGTERM or `stop`, and then until the shutdown has ended."""
         show_logs()
-        prepared = self._begin()
+        plan, services = self._begin()
         loop = io.start_loop("suisha-handlers")
-        serving = io.submit(self._serve(*prepared), loop)
+        serving = io.submit(self._serve(plan, services), loop)
         try:
             if signals.wait(serving, self._horizon):
                 serving.result()
@@ -49,6 +49,7 @@ class Worker:
                 log.warning("The deadline came while a handler or the lifespan blocked its loop.")
         finally:
             self._horizon.stop()
+            services.events.overdue = time.monotonic() >= (self._horizon.deadline or 0)
             (self._engine or serving).add_done_callback(
                 lambda _: loop.is_closed() or loop.call_soon_threadsafe(loop.stop)
             )
@@ -111,7 +112,10 @@ class Worker:
                     engine.ready.add_done_callback(lambda _: self._ready.set_result(None))
                     self._engine = io.submit(engine.run())
                     closed = asyncio.wrap_future(engine.closed)
-                    await asyncio.wait([closed])  # Its error waits until the lifespan has closed.
+                    try:
+                        await asyncio.wait([closed])  # Its error waits for the lifespan to close.
+                    finally:
+                        horizon.stop()
                 closed.result()
         except TimeoutError:
             if not timer.expired():
