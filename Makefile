@@ -1,5 +1,6 @@
 PYTHON ?= python3
 VENV ?= .venv
+BENCH ?= throughput fifo stream
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check
 
@@ -18,7 +19,7 @@ lint: $(VENV)/.development
 	$(BIN)/lint-imports
 
 bench: $(VENV)/.development
-	PYTHONPATH=tools $(BIN)/python -m benchmarks.throughput
+	for name in $(BENCH); do PYTHONPATH=tools $(BIN)/python -m benchmarks.$$name || exit; done
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)

@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator, Iterator
 from datetime import timedelta
 from typing import Any, assert_type
 
-from suisha import App, Context, Event, JobHandle, Retry
+from suisha import App, Context, Event, JobHandle, Message, Retry
 
 app = App(retry=Retry(delay=timedelta(seconds=1), on=(OSError, KeyError)))
 
@@ -30,6 +30,21 @@ def transaction(context: Context) -> Iterator[None]:
 @app.lifespan
 async def resources() -> AsyncIterator[int]:
     yield 1
+
+
+@app.consumer("numbers", when={"kind": ["a", "b"]}, batch=5)
+async def on_numbers(messages: list[Message[int]]) -> int:
+    return messages[0].value
+
+
+async def streams() -> None:
+    assert_type(await on_numbers([Message(value=1)]), int)
+    async with app.stream("numbers", int) as numbers:
+        async for message in numbers:
+            assert_type(message.value, int)
+    with app.stream("lines") as lines:
+        assert_type(next(lines).value, str)
+    app.queue("q").send("a", attributes={"a": None})  # type: ignore[dict-item]
 
 
 async def calls() -> None:

@@ -34,6 +34,7 @@ class Leases:
         self._crew = crew
         self._held: dict[str, Held] = {}
         self._releasing = 0
+        self._last_polls: asyncio.Future[None] | None = None
         self._deletes = Batcher("delete", self._delete_batch, crew, self._outage, _DELETE_LINGER)
         self._changes = Batcher("change visibility", self._change_batch, crew, self._outage)
 
@@ -128,6 +129,8 @@ class Leases:
         try:
             if held.renewal:
                 await held.renewal
+            if self._last_polls and not delay:
+                await self._last_polls
             if held.lost and not delay:
                 return  # It is visible already, or another worker's by now.
             seconds = min(math.ceil(delay), self.time_left(held))
@@ -142,7 +145,9 @@ class Leases:
     def hurry(self) -> None:
         self._deletes.hurry()
 
-    def stop_lingering(self) -> None:
+    def close(self, last_polls: asyncio.Future[None]) -> None:
+        """Hand-backs wait for `last_polls`, each of which would receive the messages once more."""
+        self._last_polls = last_polls
         self._deletes.stop_lingering()
 
     def _renew(self, held: Held) -> None:

@@ -71,7 +71,7 @@ class Line:
     def close(self) -> None:
         """Take no more. What the outlet has not started is for the outlet to hand back."""
         self.receiver.close()
-        self.leases.stop_lingering()
+        self.leases.close(self._works.crew.spawn("last polls", self.receiver.short_polls_ended()))
         self.tick()
 
     def _take(self, deliveries: list[Delivery], waited: float) -> None:

@@ -17,12 +17,15 @@ _MAX_WIDTH = 32
 _EXTRA_WAIT = 1
 """Polls beyond the first are short, so that they are gone soon after the load is."""
 _PROMPT = 0.25
+SHORT_WAIT = 2
+"""For those who must wait for their poll before they can return."""
 
 
 class _Poll(Struct, eq=False):
     most: int
     expected: int
     opened_at: float
+    wait: int
 
 
 class Receiver:
@@ -60,18 +63,23 @@ class Receiver:
 
     def poll(self, most: int, longest: float) -> None:
         wait = max(int(min(longest, _EXTRA_WAIT if self._polls else MAX_WAIT)), 1)
-        poll = _Poll(most, min(most, self._last_count), time.monotonic())
+        poll = _Poll(most, min(most, self._last_count), time.monotonic(), wait)
         self._polls.add(poll)
         self.asked += most
-        self._crew.spawn("receive", self._receive(poll, wait))
+        self._crew.spawn("receive", self._receive(poll))
 
     def close(self) -> None:
         self._hang_up.set()
 
-    async def _receive(self, poll: _Poll, wait: int) -> None:
+    async def short_polls_ended(self) -> None:
+        short = {poll for poll in self._polls if poll.wait <= SHORT_WAIT}
+        latest = max([poll.opened_at + poll.wait for poll in short], default=0)
+        await self._crew.until(lambda: short.isdisjoint(self._polls), latest + _PROMPT)
+
+    async def _receive(self, poll: _Poll) -> None:
         try:
             deliveries = await self._services.broker.receive(
-                self._queue.address, poll.most, wait, self._lease, self._hang_up
+                self._queue.address, poll.most, poll.wait, self._lease, self._hang_up
             )
         except BrokerError as error:
             self._back_off(error)

@@ -17,13 +17,12 @@ from .engine import Engine
 from .held import Held
 from .horizon import Horizon
 from .line import Line
+from .receiver import SHORT_WAIT
 from .report import label
 from .services import Services
 
 log = logging.getLogger("suisha")
 
-_POLL = 2
-"""Leaving the block waits for the open poll, since an abandoned one would still take messages."""
 _WARN_AFTER = 1
 
 
@@ -103,7 +102,7 @@ class StreamEngine(Engine):
         due = (waiting or self._reading) if room >= full else (waiting and not receiver.asked)
         if due and room > 0 and receiver.can_poll(time.monotonic()):
             self._reading = False
-            receiver.poll(min(room, MAX_BATCH), _POLL)
+            receiver.poll(min(room, MAX_BATCH), SHORT_WAIT)
 
     def _tick(self) -> None:
         if self._warn_at is None or not self._lines:
