@@ -17,6 +17,7 @@ from ._core.message import Message
 from ._core.retry import Reject, Retry, Snooze
 from ._telemetry.events import Event
 from ._worker.context import Context, current
+from ._worker.report import Report
 from ._worker.stream import Stream
 from ._worker.worker import Worker
 
@@ -36,6 +37,7 @@ __all__ = [
     "Queue",
     "Reject",
     "RemoteJob",
+    "Report",
     "Retry",
     "Snooze",
     "Stream",

@@ -3,7 +3,7 @@
 import inspect
 import typing
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator, Mapping
-from typing import Any, Literal, ParamSpec, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypeVar, overload
 
 from .._core import checks
 from .._core.checks import Duration
@@ -16,6 +16,7 @@ from .._telemetry.events import EventName, Hook
 from .._wire.arguments import Arguments
 from .._wire.parameter import Parameter
 from .._worker.context import Context
+from .._worker.report import Report
 from .._worker.services import Services
 from .._worker.stream import Stream
 from .._worker.worker import Worker
@@ -29,6 +30,9 @@ from .runtime import Runtime
 from .sending import PreparedJob
 from .settings import Given
 from .wiring import Wiring
+
+if TYPE_CHECKING:
+    from .._worker.drain import Drain
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -256,11 +260,58 @@ class App:
         self, *, queues: Iterable[str] | None = None, concurrency: int = 10, grace: Duration = 25
     ) -> Worker:
         """A worker for those queues, or for all that have handlers. It stops within `grace`."""
-        names = None if queues is None else checks.names("queues", queues)
         return Worker(
-            lambda: self._prepare(names),
+            self._preparer(queues),
             checks.count("concurrency", concurrency),
             max(checks.seconds("grace", grace), 2),
+        )
+
+    def drain(
+        self,
+        *,
+        queues: Iterable[str] | None = None,
+        concurrency: int = 10,
+        budget: Duration = 240,
+        margin: Duration | None = None,
+        max_messages: int | None = None,
+    ) -> Report:
+        """Work until the queues are empty or `max_messages` are handled, and within `budget`.
+
+        Nothing starts in the last `margin`: a fifth of the budget, 60 s at most, unless given.
+        """
+        return self._drain(queues, concurrency, budget, margin, max_messages).run()
+
+    async def adrain(
+        self,
+        *,
+        queues: Iterable[str] | None = None,
+        concurrency: int = 10,
+        budget: Duration = 240,
+        margin: Duration | None = None,
+        max_messages: int | None = None,
+    ) -> Report:
+        return await self._drain(queues, concurrency, budget, margin, max_messages).arun()
+
+    def lambda_handler(
+        self,
+        *,
+        queues: Iterable[str] | None = None,
+        concurrency: int = 10,
+        partial_batch: bool = False,
+        margin: Duration | None = None,
+    ) -> Callable[[Any, Any], dict[str, Any] | None]:
+        """A function for Lambda, which runs an SQS event and drains on a scheduled one.
+
+        `partial_batch` is only for a mapping that has `ReportBatchItemFailures`: without that,
+        Lambda would delete the records that failed.
+        """
+        from .._worker.invocation import LambdaHandler
+
+        return LambdaHandler(
+            self._preparer(queues),
+            checks.count("concurrency", concurrency),
+            partial_batch,
+            None if margin is None else checks.seconds("margin", margin),
         )
 
     def flush(self) -> None:
@@ -277,11 +328,28 @@ class App:
     async def aclose(self) -> None:
         await self._wiring.atend(Runtime.close)
 
-    def _prepare(self, queues: list[str] | None) -> tuple[Plan, Services]:
-        if queues == []:
+    def _preparer(self, queues: Iterable[str] | None) -> Callable[[], tuple[Plan, Services]]:
+        """The plan is made when work begins, so handlers may be declared until then."""
+        names = None if queues is None else checks.names("queues", queues)
+        if names == []:
             raise ConfigError("queues is empty. Leave it out to work on all queues with handlers.")
-        plan = self._registry.plan_work(queues, self._wiring.settings)
-        return plan, self._wiring.runtime.get().services
+        wiring = self._wiring
+        return lambda: (
+            self._registry.plan_work(names, wiring.settings),
+            wiring.runtime.get().services,
+        )
+
+    def _drain(
+        self,
+        queues: Iterable[str] | None,
+        concurrency: int,
+        budget: Duration,
+        margin: Duration | None,
+        max_messages: int | None,
+    ) -> "Drain":
+        from .._worker.drain import Drain
+
+        return Drain(self._preparer(queues), concurrency, budget, margin, max_messages)
 
     def _bulk(self) -> Bulk[PreparedJob, JobHandle[Any]]:
         def pack(job: PreparedJob) -> Parcel:

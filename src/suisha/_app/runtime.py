@@ -15,7 +15,6 @@ from .._core.clock import Clock
 from .._core.outage import Outage
 from .._producer.outbox import Outbox
 from .._producer.producer import Producer
-from .._telemetry import logs
 from .._telemetry.events import Event, Events, Hook
 from .._worker.services import Services
 from .settings import Given, Settings
@@ -39,11 +38,11 @@ class Runtime:
         atexit.register(self._at_exit, os.getpid())
 
     async def flush(self) -> None:
-        await self.services.outbox.flush()
-        await asyncio.wrap_future(self.services.events.flushed())
-        await asyncio.wrap_future(logs.flushed())
+        await self.services.flush()
 
     async def close(self) -> None:
+        for close in self.services.closers:
+            await asyncio.wrap_future(close())
         await self.flush()
         await self.services.broker.close()
         self.services.events.close()

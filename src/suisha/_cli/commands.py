@@ -41,6 +41,31 @@ def worker(
 
 
 @cli.command()
+def drain(
+    app: AppArgument = None,
+    queue: Queues = None,
+    concurrency: Concurrency = 10,
+    budget: Annotated[float, typer.Option(min=0.1, help="Seconds that it may take.")] = 240,
+    max_messages: Annotated[
+        int | None, typer.Option(min=1, help="Stop after handling this many.")
+    ] = None,
+    broker: Broker = None,
+) -> None:
+    """Run the app's handlers until the queues are empty or the time is up."""
+    _stop_cleanly_on_signals()
+    from . import progress
+
+    draining = loading.load(app, broker)._drain(
+        queue or None, concurrency, budget, None, max_messages
+    )
+    with progress.shown(draining):
+        show_logs()
+        report = draining.run()
+    typer.echo(progress.ending(report))
+    _exit_by(draining.horizon.deadline or 0)
+
+
+@cli.command()
 def demo(
     seconds: Annotated[
         float | None, typer.Option(min=0, help="Stop after this long, not at Ctrl-C.")

@@ -31,11 +31,14 @@ class Outage:
 
     def __init__(self, announce: Callable[[BrokerError], None]) -> None:
         self._announce = announce
+        self.last_error: BrokerError | None = None
+        """Of an outage that no request has got through since."""
         self._began: float | None = None
         self._all_clear: asyncio.TimerHandle | None = None
         self._refusals: dict[str, float] = {}
 
     def failed(self, error: BrokerError) -> None:
+        self.last_error = error
         if self._all_clear:
             self._all_clear.cancel()
             self._all_clear = None
@@ -45,6 +48,7 @@ class Outage:
             self._announce(error)
 
     def succeeded(self) -> None:
+        self.last_error = None
         if self._began is not None and not self._all_clear:
             lasted = time.monotonic() - self._began
             self._all_clear = asyncio.get_running_loop().call_later(_QUIET, self._end, lasted)

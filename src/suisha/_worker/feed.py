@@ -8,6 +8,7 @@ from .._core.specs import QueueSpec
 from .._core.sqs import QueueInfo
 from .gatherer import Gatherer
 from .held import Held
+from .leases import Leases
 from .line import Line
 from .pace import Pace
 from .services import Works
@@ -26,16 +27,27 @@ class Feed:
     """Lives on the I/O thread. It counts in slots, of which a whole batch takes one."""
 
     def __init__(
-        self, queue: QueueSpec, info: QueueInfo, works: Works, slots: Slots, suspects: Suspects
+        self,
+        queue: QueueSpec,
+        info: QueueInfo | None,
+        works: Works,
+        slots: Slots,
+        suspects: Suspects,
+        keeper: type[Leases] = Leases,
     ) -> None:
-        self.line = Line(queue, info, works, self, screens=True)
+        self.line = Line(queue, info, works, self, keeper, screens=True)
         limit = min(queue.concurrency or slots.size, slots.size)
         self.share = Share(queue.weight, limit, self._finished)
         self._slots = slots
         self._suspects = suspects
         self._pace = Pace()
         self._gatherers = {
-            handler: Gatherer(consuming.batch, consuming.window, works.crew, self._offer_batch)
+            handler: Gatherer(
+                consuming.batch,
+                min(consuming.window, works.horizon.longest_window),
+                works.crew,
+                self._offer_batch,
+            )
             for handler in works.plan.handlers_on(queue.name)
             if (consuming := handler.consuming) and consuming.batch
         }

@@ -8,9 +8,10 @@ from . import banner, intake
 from .engine import Engine
 from .feed import Feed
 from .horizon import Horizon
+from .hosting import Host
 from .line import Line
 from .report import label, tally
-from .runner import Host, Runner
+from .runner import Runner
 from .services import Services
 from .slots import Slots
 from .suspects import Suspects
@@ -27,6 +28,11 @@ class HandlerEngine(Engine):
         self._runner: Runner = Runner(host, plan.middleware, horizon, services, slots.finish)
         self._suspects = Suspects(slots)
         self._feeds: list[Feed] = []
+
+    @property
+    def is_running(self) -> bool:
+        """Whether any handler is."""
+        return bool(self._slots.running)
 
     async def _start(self) -> None:
         await super()._start()
@@ -60,6 +66,6 @@ class HandlerEngine(Engine):
                 "when its lease does.",
                 label(run.messages[0]),
             )
-        if self._lines:
+        if self.ready.done():
             log.info("Stopped: %s.", tally(self._works.reporter.counts))
         super()._conclude()

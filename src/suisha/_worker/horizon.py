@@ -1,16 +1,26 @@
-"""Whether a worker is stopping, and by when it must have."""
+"""Whether work is stopping, and by when it must have."""
 
+import asyncio
 import contextlib
+import math
 import time
+from collections import defaultdict, deque
 from concurrent.futures import Future, InvalidStateError
 
 from .._core import io
+from .._core.errors import ConfigError
 
 _FLUSH_TIME = 2
+_LONGEST_MARGIN = 60
+_RETURN_TIME = 0.25
+"""Kept back from a budget, for the way back to the caller."""
 
 
 class Horizon:
     """Any thread may read it, or stop it. Times are `time.monotonic`'s."""
+
+    longest_rest = longest_window = math.inf
+    """For a FIFO group's backoff to be sat out, and for a batch to fill."""
 
     def __init__(self, grace: float) -> None:
         self.grace = grace
@@ -26,16 +36,58 @@ class Horizon:
         return self.deadline and self.deadline - self.flush_time
 
     def stop(self) -> None:
-        if self.deadline is None:
-            self.deadline = time.monotonic() + self.grace
-        self.stopping = True
-        with contextlib.suppress(InvalidStateError):
-            self.stopped.set_result(None)
+        self.deadline = min(self.deadline or math.inf, time.monotonic() + self.grace)
+        self._start_no_more()
 
     def longest_poll(self) -> float:
         """An abandoned poll still takes messages, so none may outlast a shutdown."""
         return self.grace - self.flush_time
 
-    def allows(self, wait: float) -> bool:
-        """Whether something could still be started after that wait."""
+    def admits(self, handler: object) -> bool:
+        """Whether a run of that handler may start now."""
         return not self.stopping
+
+    def record(self, handler: object, duration: float) -> None:
+        """Learn how long that handler takes."""
+
+    def _start_no_more(self) -> None:
+        self.stopping = True
+        with contextlib.suppress(InvalidStateError):
+            self.stopped.set_result(None)
+
+
+class Budget(Horizon):
+    """A horizon whose deadline is known from the start, and which stops itself in time."""
+
+    def __init__(self, seconds: float, margin: float | None, grace: float) -> None:
+        if margin and margin >= seconds:
+            raise ConfigError(
+                f"margin={margin:g} leaves no time to start anything in {seconds:g} s."
+            )
+        super().__init__(grace)
+        self.seconds = seconds
+        self.flush_time = min(_FLUSH_TIME, seconds / 10)
+        end = time.monotonic() + seconds
+        self.deadline = self._end = end - min(_RETURN_TIME, seconds / 40)
+        margin = min(seconds / 5, _LONGEST_MARGIN) if margin is None else margin
+        self._last_start = min(end - margin, self._end - self.flush_time)
+        self._durations = defaultdict[object, deque[float]](lambda: deque(maxlen=3))
+        io.call(self._set_timer)
+
+    def longest_poll(self) -> float:
+        return min(1, self._end - self.flush_time - time.monotonic())
+
+    def admits(self, handler: object) -> bool:
+        """Nor does one start that its own recent runs say cannot finish."""
+        now, needed = time.monotonic(), min(tuple(self._durations[handler]), default=0)
+        if now >= self._last_start or now + needed > self._end - self.flush_time:
+            self._start_no_more()
+        return not self.stopping
+
+    def record(self, handler: object, duration: float) -> None:
+        self._durations[handler].append(duration)
+
+    def _set_timer(self) -> None:
+        wait = self._last_start - time.monotonic()
+        timer = asyncio.get_running_loop().call_later(wait, self._start_no_more)
+        self.stopped.add_done_callback(lambda _: io.call(timer.cancel))

@@ -4,14 +4,24 @@ import asyncio
 import contextvars
 import threading
 from collections.abc import AsyncIterator
+from concurrent.futures import Future
 from contextlib import AbstractContextManager, AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
 from typing import Any
 
+from .._core import io
 from .._core.specs import Wrapper
 from .._core.threads import Threads
 from .._telemetry import logs
 from .._telemetry.events import Events
-from .runner import Host
+
+
+@dataclass(frozen=True)
+class Host:
+    loop: asyncio.AbstractEventLoop
+    thread_id: int
+    threads: Threads
+    state: Any
 
 
 @asynccontextmanager
@@ -46,3 +56,43 @@ async def _off_loop(manager: AbstractContextManager[Any]) -> AsyncIterator[Any]:
             await asyncio.wrap_future(leaving)
     finally:
         thread.close()
+
+
+class StandingHost:
+    """A host on a thread of its own, which stays open from one use to the next."""
+
+    def __init__(self, lifespan: Wrapper | None, events: Events) -> None:
+        self._lifespan = lifespan
+        self._events = events
+        self._opened: Future[Host] | None = None
+        self._closing = self._closed = io.kept()
+
+    def open(self) -> Future[Host]:
+        """A lifespan that has failed is tried again."""
+        if self._opened is None or self._closing.done():
+            self._opened, self._closing = io.promise(), io.promise()
+            self._closed = io.submit(
+                self._stand(self._opened, self._closing), io.start_loop("suisha-handlers")
+            )
+        return self._opened
+
+    def close(self) -> Future[None]:
+        if not self._closing.done():
+            self._closing.set_result(None)
+        return self._closed
+
+    async def _stand(self, opened: Future[Host], closing: Future[None]) -> None:
+        try:
+            async with hosted(self._lifespan, self._events) as host:
+                opened.set_result(host)
+                await asyncio.wrap_future(closing)
+        except BaseException as error:
+            if not closing.done():
+                closing.set_result(None)
+            if opened.done():
+                logs.log.exception("The lifespan failed.")
+            else:
+                opened.set_exception(error)
+        finally:
+            loop = asyncio.get_running_loop()
+            loop.call_soon(loop.stop)

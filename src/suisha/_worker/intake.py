@@ -4,6 +4,7 @@ A worker holds what it can start within about a second: its free slots, plus as 
 finished in the last second.
 """
 
+import math
 import time
 from collections.abc import Sequence
 
@@ -16,20 +17,21 @@ _MAX_PREFETCH = 200
 """Beyond the concurrency. Enough to hide the round trip; more would only wait longer."""
 
 
-def fill(feeds: Sequence[Feed], slots: Slots, horizon: Horizon) -> None:
-    """Open polls for as long as there is room."""
+def fill(feeds: Sequence[Feed], slots: Slots, horizon: Horizon, quota: float = math.inf) -> None:
+    """Open polls for as long as there is room, and for `quota` messages at most."""
     now = time.monotonic()
     prefetch = min(sum([feed.prefetch for feed in feeds]), slots.size + _MAX_PREFETCH)
     spare = slots.size - len(slots.running) + prefetch
     coming = {feed: _coming(feed, now) for feed in feeds}
-    while (room := spare - sum(coming.values())) > 0:
+    while (room := spare - sum(coming.values())) > 0 and quota > 0:
         if prefetch >= MAX_BATCH:
             room = MAX_BATCH  # At this pace, a full batch is worth a little overshoot.
         wishes = {feed: most for feed in feeds if (most := _wish(feed, room, now))}
         if not wishes:
             return
         feed = min(wishes, key=lambda feed: feed.share.turn + coming[feed] * feed.share.stride)
-        feed.line.receiver.poll(wishes[feed], horizon.longest_poll())
+        quota -= (most := int(min(wishes[feed], quota)))
+        feed.line.receiver.poll(most, horizon.longest_poll())
         coming[feed] = _coming(feed, now)
 
 

@@ -135,7 +135,7 @@ class Lanes:
             and outcome.kind in (Kind.RETRY, Kind.SNOOZE, Kind.DEAD)
             and len(self._resting) < _MOST_RESTING
             and wait + self._leases.seconds < self._leases.time_left(head)
-            and self._works.horizon.allows(wait)
+            and wait < self._works.horizon.longest_rest
         )
 
     async def _rest(self, lane: _Lane, wait: float) -> float:

@@ -21,23 +21,33 @@ _MOST_SETTLING = 1000
 
 
 class Line:
-    """Lives on the I/O thread. With `screens`, it gives up on messages that may kill workers."""
+    """Lives on the I/O thread. With `screens`, it gives up on messages that may kill workers.
+
+    With no `info`, the queue's settings are asked for if a dead letter needs them.
+    """
 
     def __init__(
-        self, queue: QueueSpec, info: QueueInfo, works: Works, outlet: Outlet, *, screens: bool
+        self,
+        queue: QueueSpec,
+        info: QueueInfo | None,
+        works: Works,
+        outlet: Outlet,
+        keeper: type[Leases] = Leases,
+        *,
+        screens: bool,
     ) -> None:
-        target = None if queue.blocks else queue.dead_letters or info.dead_letters
+        self.info = info or QueueInfo()
+        target = None if queue.blocks else queue.dead_letters or self.info.dead_letters
         self.queue = queue = replace(queue, dead_letters=target)
-        self.info = info
         self.fetching = 0
         self._works = works
         self._outlet = outlet
         plan, services, crew = works.plan, works.services, works.crew
-        lease = queue.visibility or min(info.visibility, _LONGEST_LEASE) or _LONGEST_LEASE
-        self.receiver = Receiver(queue, lease, services, crew, self._take)
-        self.leases = Leases(queue, lease, services, crew)
+        lease = queue.visibility or min(self.info.visibility, _LONGEST_LEASE) or _LONGEST_LEASE
+        self.receiver = Receiver(queue, lease, services, crew, self.take)
+        self.leases = keeper(queue, lease, services, crew)
         self.router = Router(queue.name, plan, services.clock, gives_up=screens and bool(target))
-        self._settler = Settler(queue, self.leases, works)
+        self._settler = Settler(queue, self.leases, works, described=info is not None)
         self.lanes = None
         if sqs.is_fifo(queue.address):
             self.lanes = Lanes(works, self.leases, self.router, self._settler, outlet)
@@ -74,7 +84,7 @@ class Line:
         self.leases.close(self._works.crew.spawn("last polls", self.receiver.short_polls_ended()))
         self.tick()
 
-    def _take(self, deliveries: list[Delivery], waited: float) -> None:
+    def take(self, deliveries: list[Delivery], waited: float) -> None:
         fresh, whole = self.leases.hold(deliveries, waited), []
         if self.lanes:
             self.lanes.admit(fresh)

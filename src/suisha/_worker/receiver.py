@@ -48,8 +48,10 @@ class Receiver:
         self._width = 1
         self._last_count = self._failures = 0
         self._resume_at = 0.0
-        self._has_worked = False
+        self.has_worked = False
         self._hang_up = asyncio.Event()
+        self.found_empty_at = -1.0
+        """When the last long poll that brought nothing began."""
         self.asked = 0
         """The most that the open polls can bring."""
 
@@ -62,7 +64,7 @@ class Receiver:
         return sum([poll.expected for poll in self._polls if now < poll.opened_at + _PROMPT])
 
     def poll(self, most: int, longest: float) -> None:
-        wait = max(int(min(longest, _EXTRA_WAIT if self._polls else MAX_WAIT)), 1)
+        wait = max(int(min(longest, _EXTRA_WAIT if self._polls else MAX_WAIT)), 0)
         poll = _Poll(most, min(most, self._last_count), time.monotonic(), wait)
         self._polls.add(poll)
         self.asked += most
@@ -85,10 +87,14 @@ class Receiver:
             self._back_off(error)
         else:
             self._services.outage.succeeded()
-            self._has_worked, self._failures = True, 0
+            self.has_worked, self._failures = True, 0
             self._adapt(poll.most, len(deliveries))
             if deliveries:
                 self._take(list(deliveries), time.monotonic() - poll.opened_at)
+            elif poll.wait:
+                self.found_empty_at = max(self.found_empty_at, poll.opened_at)
+            else:
+                self._resume_at = time.monotonic() + _PROMPT
         finally:
             self._polls.remove(poll)
             self.asked -= poll.most
@@ -103,7 +109,7 @@ class Receiver:
     def _back_off(self, error: BrokerError) -> None:
         if error.transient:
             self._services.outage.failed(error)
-        elif self._has_worked:
+        elif self.has_worked:
             self._services.outage.refused(f'Queue "{self._queue.name}" cannot be read.', error)
         else:
             raise error  # A fault in the set-up, which is better met at the start of a deploy.

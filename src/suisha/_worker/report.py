@@ -3,6 +3,9 @@
 import logging
 import time
 from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
 
 from .._core.outcomes import Kind, Outcome
 from .._telemetry.events import Event, EventName, Events
@@ -14,6 +17,18 @@ log = logging.getLogger("suisha")
 
 _SUMMARY_EVERY = 10
 _OVERRUN_SLACK = 1
+
+Reason = Literal["empty", "budget", "limit"]
+
+
+@dataclass(frozen=True)
+class Report:
+    """How many runs of a drain ended in each way, and why the drain did."""
+
+    success: int
+    retrying: int
+    failed: int
+    reason: Reason
 
 
 class Reporter:
@@ -110,7 +125,7 @@ def label(held: Held) -> str:
     return f'{one_line(held.name, 100) or "Message"} {one_line(held.id, 100)} on "{held.queue}"'
 
 
-def tally(counts: Counter[str]) -> str:
+def tally(counts: Mapping[str, int]) -> str:
     words = {"success": "succeeded", "retrying": "retried", "failed": "failed"}
     return ", ".join(f"{counts[status]:,} {word}" for status, word in words.items())
 

@@ -7,7 +7,6 @@ import threading
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractContextManager, AsyncExitStack, ExitStack, suppress
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -16,24 +15,14 @@ from .._core.errors import ArgumentError, JobTimeout, UnknownArgument
 from .._core.outcomes import DONE, HAND_BACK, Outcome, Verdict
 from .._core.retry import Reject
 from .._core.specs import Call, Wrapper
-from .._core.threads import Threads
 from . import verdicts
 from .context import Context, running
 from .horizon import Horizon
+from .hosting import Host
 from .report import event_of
 from .routing import unknown
 from .services import Services
 from .slots import Run
-
-
-@dataclass(frozen=True)
-class Host:
-    """Where user code runs."""
-
-    loop: asyncio.AbstractEventLoop
-    thread_id: int
-    threads: Threads
-    state: Any
 
 
 class Runner:
@@ -154,7 +143,7 @@ class Runner:
         self._end(run, ending)
 
     def _begin(self, run: Run) -> tuple[Context, Sequence[Call]]:
-        if self._horizon.stopping:
+        if not self._horizon.admits(run.handler):
             raise _NotRun(HAND_BACK)
         run.started_at = time.monotonic()
         calls = self._bind_consumer(run) if run.handler.consuming else self._bind_job(run)
@@ -195,6 +184,8 @@ class Runner:
             ending = HAND_BACK  # Even if it swallowed the cancel: its work was cut short.
         if run.started_at:
             run.duration = time.monotonic() - run.started_at
+            if ending is DONE:
+                self._horizon.record(run.handler, run.duration)
         for held in run.messages if run.given is None else run.given:
             held.duration = run.duration
             if ending is DONE and not held.messages:

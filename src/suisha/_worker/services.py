@@ -1,7 +1,9 @@
 """What the parts of a worker share, and what they borrow from its app."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import asyncio
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from .._brokers.protocol import Broker
@@ -10,6 +12,7 @@ from .._core.crew import Crew
 from .._core.outage import Outage
 from .._core.specs import Plan
 from .._producer.outbox import Outbox
+from .._telemetry import logs
 from .._telemetry.events import Events
 from .held import Held
 from .horizon import Horizon
@@ -23,6 +26,14 @@ class Services:
     outage: Outage
     events: Events
     clock: Clock
+    closers: list[Callable[[], Future[None]]] = field(default_factory=list)
+    """What the app is to close before its connections."""
+
+    async def flush(self) -> None:
+        """In this order, since a confirmed send has a hook, and a hook may log."""
+        await self.outbox.flush()
+        await asyncio.wrap_future(self.events.flushed())
+        await asyncio.wrap_future(logs.flushed())
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,11 @@
 """Carries out an outcome. A message is deleted only after success or a confirmed copy."""
 
+import asyncio
+from dataclasses import replace
+from functools import partial
+
 from .._core import sqs
+from .._core.batcher import PATIENCE
 from .._core.errors import BrokerError
 from .._core.outcomes import DONE, Kind, Outcome
 from .._core.specs import QueueSpec
@@ -18,13 +23,15 @@ _LEAST_WAIT = 1
 class Settler:
     """Lives on the I/O thread. `queue.dead_letters` is the address of the target, if any."""
 
-    def __init__(self, queue: QueueSpec, leases: Leases, works: Works) -> None:
+    def __init__(self, queue: QueueSpec, leases: Leases, works: Works, *, described: bool) -> None:
         self._queue = queue
         self._retry = works.plan.retry
         self._leases = leases
         self._reporter = works.reporter
         self._services = works.services
         self._crew = works.crew
+        self._described = described or bool(queue.dead_letters) or queue.blocks
+        self._describing = asyncio.Lock()
         self.moving = 0
 
     def settle(self, held: Held) -> None:
@@ -73,8 +80,11 @@ class Settler:
         return None
 
     async def _dead_letter(self, held: Held, outcome: Outcome) -> float | None:
+        error = await self._describe()
         target = self._queue.dead_letters
-        if self._queue.blocks:
+        if error:
+            obstacle = f"Its dead-letter queue could not be looked up. {error}"
+        elif self._queue.blocks:
             obstacle = "Its group waits behind it, since the queue blocks on failure."
         elif target is None:
             obstacle = "Its queue has no dead-letter queue. Run: suisha queues create"
@@ -87,6 +97,18 @@ class Settler:
         wait = max((held.handler.retry if held.handler else self._retry).max_delay, _LEAST_WAIT)
         self._reporter.kept(held, outcome, wait, obstacle)
         return wait
+
+    async def _describe(self) -> BrokerError | None:
+        async with self._describing:
+            if not self._described:
+                describe = partial(self._services.broker.describe, self._queue.address)
+                try:
+                    info = await self._services.outage.outlast(describe, PATIENCE)
+                except BrokerError as error:
+                    return error
+                self._queue = replace(self._queue, dead_letters=info.dead_letters)
+                self._described = True
+        return None
 
     async def _send(self, queue: str, forms: list[Outgoing]) -> BrokerError | None:
         """Send the first form that is not too large for the queue."""

@@ -22,23 +22,28 @@ _LOOK_EVERY = 0.1
 _caught: set[signal.Signals] = set()
 
 
-def wait(work: Future[Any], horizon: Horizon) -> bool:
-    """Whether the work ended by the deadline, which holds even if a handler blocks its loop."""
+def wait(work: Future[Any], horizon: Horizon) -> int | None:
+    """Until the work ends or the deadline comes, even if a handler blocks its loop.
+
+    Returns the signal that was caught, if any.
+    """
+    caught = None
     inbox: SimpleQueue[int] = SimpleQueue()  # The one queue that a signal handler can safely use.
     work.add_done_callback(lambda _: inbox.put(0))
     with _catching(inbox.put):
         while not work.done():
             left = horizon.deadline - time.monotonic() if horizon.deadline else _LOOK_EVERY
             if left <= 0:
-                return False
+                break
             with contextlib.suppress(Empty):
                 if number := inbox.get(timeout=min(left, _LOOK_EVERY)):
+                    caught = number
                     horizon.stop()
                     log.info(
                         "%s: stopping within %g s. A second signal exits at once.",
                         *(signal.Signals(number).name, horizon.grace),
                     )
-    return True
+    return caught
 
 
 @contextlib.contextmanager

@@ -1,24 +1,20 @@
 """The two doors to a long-running worker: `run()`, and `async with`."""
 
 import asyncio
-import contextlib
 import logging
-import time
 from collections.abc import Callable
-from concurrent.futures import Future
 from types import TracebackType
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
-from .._core import io
 from .._core.batcher import PATIENCE
 from .._core.errors import SuishaError
 from .._core.specs import Plan
 from .._telemetry.logs import show_logs
-from . import signals
-from .handling import HandlerEngine
 from .horizon import Horizon
-from .hosting import hosted
 from .services import Services
+
+if TYPE_CHECKING:
+    from .shift import Shift
 
 log = logging.getLogger("suisha")
 
@@ -33,26 +29,11 @@ class Worker:
         self._concurrency = concurrency
         self._horizon = Horizon(grace)
         self._used = self._leaving = self._interrupted = False
-        self._ready: Future[None] = io.promise()
-        self._engine: Future[None] | None = None
 
     def run(self) -> None:
         """Block until SIGINT, SIGTERM or `stop`, and then until the shutdown has ended."""
         show_logs()
-        plan, services = self._begin()
-        loop = io.start_loop("suisha-handlers")
-        serving = io.submit(self._serve(plan, services), loop)
-        try:
-            if signals.wait(serving, self._horizon):
-                serving.result()
-            else:
-                log.warning("The deadline came while a handler or the lifespan blocked its loop.")
-        finally:
-            self._horizon.stop()
-            services.events.overdue = time.monotonic() >= (self._horizon.deadline or 0)
-            (self._engine or serving).add_done_callback(
-                lambda _: loop.is_closed() or loop.call_soon_threadsafe(loop.stop)
-            )
+        self._begin().run()
 
     def stop(self) -> None:
         """Begin the shutdown, from any thread. It does not wait."""
@@ -60,9 +41,10 @@ class Worker:
 
     async def __aenter__(self) -> Self:
         """Start on the running loop. An unreachable broker delays this by 20 seconds at most."""
-        self._serving = serving = asyncio.create_task(self._serve(*self._begin()), name="suisha")
+        shift = self._begin()
+        self._serving = serving = asyncio.create_task(shift.serve(), name="suisha")
         try:
-            started = [serving, asyncio.wrap_future(self._ready)]
+            started = [serving, asyncio.wrap_future(shift.ready)]
             await asyncio.wait(started, timeout=PATIENCE, return_when=asyncio.FIRST_COMPLETED)
         except asyncio.CancelledError:
             await self._leave()
@@ -83,11 +65,20 @@ class Worker:
             self._body.uncancel()
         await self._leave()
 
-    def _begin(self) -> tuple[Plan, Services]:
+    def _begin(self) -> "Shift":
+        from .handling import HandlerEngine
+        from .shift import Shift
+
         if self._used:
             raise SuishaError("A worker runs once. Call app.worker() again for a new one.")
         self._used = True
-        return self._prepare()
+        (plan, services), horizon = self._prepare(), self._horizon
+        return Shift(
+            plan,
+            services,
+            horizon,
+            lambda host: HandlerEngine(plan, services, host, self._concurrency, horizon),
+        )
 
     async def _leave(self) -> None:
         self._leaving = True
@@ -100,35 +91,3 @@ class Worker:
             return
         log.critical("The worker has stopped: %s", serving.exception())
         self._interrupted = self._body.cancel()
-
-    async def _serve(self, plan: Plan, services: Services) -> None:
-        """The engine runs on the I/O thread, inside the lifespan, which runs here."""
-        horizon = self._horizon
-        try:
-            async with asyncio.timeout(None) as timer:
-                limiter = asyncio.create_task(self._limit(timer))
-                async with hosted(plan.lifespan, services.events) as host:
-                    engine = HandlerEngine(plan, services, host, self._concurrency, horizon)
-                    engine.ready.add_done_callback(lambda _: self._ready.set_result(None))
-                    self._engine = io.submit(engine.run())
-                    closed = asyncio.wrap_future(engine.closed)
-                    try:
-                        await asyncio.wait([closed])  # Its error waits for the lifespan to close.
-                    finally:
-                        horizon.stop()
-                closed.result()
-        except TimeoutError:
-            if not timer.expired():
-                raise
-            if self._engine:
-                log.warning("The deadline came before the lifespan and the hooks had finished.")
-        finally:
-            limiter.cancel()
-            horizon.stop()
-
-    async def _limit(self, timer: asyncio.Timeout) -> None:
-        """A stop ends a lifespan that is still starting at once, and all else by the deadline."""
-        await asyncio.wrap_future(self._horizon.stopped)
-        left = (self._horizon.deadline or 0) - time.monotonic() if self._engine else 0
-        with contextlib.suppress(RuntimeError):  # The work has just ended.
-            timer.reschedule(asyncio.get_running_loop().time() + left)

@@ -1,0 +1,146 @@
+"""The Lambda door: a pushed batch or a scheduled drain, on a host that outlives the invocation."""
+
+import contextlib
+import logging
+import os
+import sys
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from dataclasses import asdict, replace
+from typing import Any, NoReturn
+
+from .._core import io
+from .._core.errors import ConfigError, SuishaError
+from .._core.specs import Plan, QueueSpec
+from .._core.sqs import Delivery, name_in
+from .._telemetry import logs
+from .._wire import lambda_event
+from .handling import HandlerEngine
+from .horizon import Budget
+from .hosting import Host, StandingHost
+from .pushing import PushEngine
+from .services import Services
+
+log = logging.getLogger("suisha")
+
+_LONGEST_INVOCATION = 900
+
+
+class UnfinishedRecords(SuishaError):
+    """Fails the invocation, so that Lambda deletes nothing."""
+
+
+class LambdaHandler:
+    def __init__(
+        self,
+        prepare: Callable[[], tuple[Plan, Services]],
+        concurrency: int,
+        partial_batch: bool,
+        margin: float | None,
+    ) -> None:
+        self._prepare = prepare
+        self._kept: tuple[Plan, Services, StandingHost] | None = None
+        self._concurrency = concurrency
+        self._partial_batch = partial_batch
+        self._margin = margin
+
+    def __call__(self, event: object, context: Any = None) -> dict[str, Any] | None:
+        seconds = context.get_remaining_time_in_millis() / 1000 if context else _LONGEST_INVOCATION
+        horizon = Budget(seconds, self._margin, seconds)
+        try:
+            if lambda_event.is_scheduled(event):
+                return self._drain(horizon)
+            return self._run_batch(lambda_event.deliveries(event), horizon)
+        finally:
+            horizon.stop()
+
+    def _drain(self, horizon: Budget) -> dict[str, Any]:
+        from .draining import DrainEngine
+
+        plan, services, _ = self._prepared()
+        engine = DrainEngine(plan, services, self._host(horizon), self._concurrency, horizon, None)
+        _see_through(engine, services, horizon)
+        return asdict(engine.report)
+
+    def _run_batch(
+        self, batch: dict[str, list[Delivery]], horizon: Budget
+    ) -> dict[str, Any] | None:
+        plan, services, _ = self._prepared()
+        queues = {arn: _queue_at(arn, plan.queues) for arn in batch}
+        strays = [arn for arn, queue in queues.items() if not queue]
+        finished: set[str] = set()
+        if known := [queue for queue in queues.values() if queue]:
+            engine = PushEngine(
+                *(replace(plan, queues=known), services, self._host(horizon)),
+                *(self._concurrency, horizon, batch),
+                reports=self._partial_batch,
+                doomed=bool(strays),
+            )
+            _see_through(engine, services, horizon)
+            finished = engine.finished
+        if strays:
+            served = ", ".join(name_in(queue.address) for queue in plan.queues)
+            raise ConfigError(
+                f'No handler is for queue "{name_in(strays[0])}" ({strays[0]}), so its records '
+                f"stay. This function serves: {served}. If one of those is it, set queue_urls."
+            )
+        ids = dict.fromkeys(each.id for deliveries in batch.values() for each in deliveries)
+        unfinished = [id for id in ids if id not in finished]
+        if self._partial_batch:
+            return {"batchItemFailures": [{"itemIdentifier": id} for id in unfinished]}
+        if unfinished:
+            raise UnfinishedRecords(
+                f"{len(unfinished)} of {len(ids)} records must come back, so this invocation fails "
+                "on purpose, having deleted the rest. If the mapping has ReportBatchItemFailures, "
+                "partial_batch=True does the same without an error."
+            )
+        return None
+
+    def _prepared(self) -> tuple[Plan, Services, StandingHost]:
+        if self._kept is None:
+            plan, services = self._prepare()
+            host = StandingHost(plan.lifespan, services.events)
+            services.closers.append(host.close)
+            self._kept = plan, services, host
+        return self._kept
+
+    def _host(self, horizon: Budget) -> Host:
+        opening = self._prepared()[2].open()
+        if not _ends_by(opening, horizon.cut_off):
+            raise SuishaError("The lifespan did not start within this invocation's time.")
+        return opening.result()
+
+
+def _queue_at(arn: str, queues: Sequence[QueueSpec]) -> QueueSpec | None:
+    """By its name, and among namesakes by account and region. The ARN becomes its address."""
+    *_, region, account, name = arn.split(":")
+    namesakes = [queue for queue in queues if name_in(queue.address) == name]
+    best = max(namesakes, key=lambda q: (account in q.address, region in q.address), default=None)
+    return best and replace(best, address=arn)
+
+
+def _see_through(engine: HandlerEngine, services: Services, horizon: Budget) -> None:
+    """The process may be frozen as soon as the invocation returns, so nothing is left for later."""
+    io.submit(engine.run())
+    _ends_by(engine.closed, horizon.deadline)
+    if not _ends_by(io.submit(services.flush()), horizon.deadline):
+        log.warning("The deadline came before the hooks and sends had finished.")
+    if engine.is_running:
+        _end_process()
+    if engine.closed.done():
+        engine.closed.result()
+
+
+def _ends_by(future: Future[Any], deadline: float | None) -> bool:
+    with contextlib.suppress(TimeoutError):
+        future.exception(deadline and max(deadline - time.monotonic(), 0))
+    return future.done()
+
+
+def _end_process() -> NoReturn:
+    log.critical("A handler is stuck. Ending the process, or it would thaw beside its own retry.")
+    _ends_by(logs.flushed(), time.monotonic() + 0.02)
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(1)
