@@ -1,6 +1,6 @@
 PYTHON ?= python3
 VENV ?= .venv
-BENCH ?= throughput fifo stream
+BENCH ?= throughput fifo stream start_up
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check
 

@@ -1,15 +1,23 @@
 import asyncio
 from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
+import pydantic
 import pytest
 
-from suisha import ArgumentError, ConfigError, EnqueueError
+from suisha import ArgumentError, ConfigError, EnqueueError, Message
+from suisha._producer import outbox
+from tests.support import wait_for
 
 
 @dataclass
 class Order:
     id: int
+
+
+class Login(pydantic.BaseModel):
+    password: pydantic.SecretStr
 
 
 def bodies(lab, queue="default"):
@@ -21,13 +29,14 @@ def test_text_goes_as_it_is_and_the_rest_as_json(lab, app):
     ids = [
         queue.send(' "text" ', attributes={"s": "é", "n": 1.5, "b": b"\0"}, tenant="acme"),
         asyncio.run(queue.asend(Order(7), delay=60)),
-        *queue.send_many([None]),
+        *queue.send_many([None], attributes=lambda body: {"body": str(body)}),
         *asyncio.run(queue.asend_many([["\uffff"]])),
     ]
     first, second, *_ = stored = lab.peek("default")
     assert [message["MessageId"] for message in stored] == ids
     assert bodies(lab) == [' "text" ', '{"id":7}', "null", '["\\uffff"]']
     assert (first["Attributes"]["MessageGroupId"], second["VisibleIn"] > 30) == ("acme", True)
+    assert stored[2]["MessageAttributes"]["body"]["StringValue"] == "None"
     assert first["MessageAttributes"] == {
         "s": {"DataType": "String", "StringValue": "é"},
         "n": {"DataType": "Number", "StringValue": "1.5"},
@@ -42,6 +51,9 @@ def test_text_goes_as_it_is_and_the_rest_as_json(lab, app):
         ("a\0", None, r"U\+0000 at position 1"),
         (b"a", None, "text, not bytes"),
         (object(), None, "cannot be written as JSON"),
+        ({"a": [float("nan")]}, None, r"nan at `\$.a.0` would arrive as null"),
+        (Login(password="hush"), None, "would arrive as asterisks"),
+        (Message(value=1), None, "send its body or its value"),
         ("a", {"AWS.x": "a"}, "not an attribute name"),
         ("a", {"a..b": "a"}, "not an attribute name"),
         ("a", {"a": ""}, 'Attribute "a"'),
@@ -79,6 +91,8 @@ def test_options_for_the_wrong_kind_of_queue_fail_at_the_call(lab, app, queue, o
 def test_send_many_refuses_what_would_go_wrong_quietly(app):
     with pytest.raises(ArgumentError, match="got one str"):
         app.queue("q").send_many("abc")
+    with pytest.raises(ArgumentError, match="got one Login"):
+        app.queue("q").send_many(Login(password="hush"))
     with pytest.raises(ConfigError, match="only the first body"):
         app.queue("q.fifo").send_many(["abc"], group="g", dedup="d")
 
@@ -107,3 +121,18 @@ def test_nothing_passes_a_message_that_failed_for_good(lab, app):
     with pytest.raises(EnqueueError, match="shorter than 1024") as caught:
         app.queue("q.fifo").send_many(sent, group="g")
     assert (bodies(lab, "q.fifo"), caught.value.sent) == (sent[:15], list(range(15)))
+
+
+def test_a_send_that_tires_of_its_groups_backlog_stops_no_one_else(lab, app, monkeypatch):
+    lab.create("q.fifo")
+    queue = app.queue("q.fifo")
+    queue.send("warm", group="g")
+    monkeypatch.setattr(outbox, "PATIENCE", 2)
+    lab.set(rtt_ms=20)
+    with ThreadPoolExecutor() as pool:
+        many = pool.submit(queue.send_many, range(700), group="g")
+        wait_for(lambda: lab.ledger("q.fifo")["sent"] > 5)
+        with pytest.raises(EnqueueError, match="Too many of its group"):
+            queue.send("single", group="g")
+        lab.set(rtt_ms=0)
+    assert len(many.result()) == 700

@@ -57,8 +57,9 @@ def test_json_is_read_as_declared_however_it_is_dressed(annotation, body, value,
     assert list(bodies.reader(annotation)(dress.format(body))) == [value]
 
 
-def test_text_is_never_taken_for_json():
-    assert list(bodies.reader(str)('\ufeff "7" ')) == ['\ufeff "7" ']
+@pytest.mark.parametrize("text", [str, Annotated[str, msgspec.Meta(max_length=9)]])
+def test_text_is_never_taken_for_json(text):
+    assert list(bodies.reader(text)('\ufeff "7" ')) == ['\ufeff "7" ']
 
 
 @pytest.mark.parametrize(

@@ -190,9 +190,20 @@ def test_single_messages_of_a_batch_have_their_own_fates(either, caplog):
 
     either.queue("default").send_many([0, 1, 2, 3, 4, "junk"])
     run_until_empty(either)
-    assert batches == [[0, 1, 2, 3, 4], [2, 3, 4], [2]]
+    assert batches == [[0, 1, 2, 3, 4], [0, 2, 3, 4], [2]]
     assert sorted(d.body for d in take(either, "default-dead", 2)) == ["1", "junk"]
     assert len(logged(caplog, "the rest fail")) == 1
+
+
+def test_a_batch_consumer_does_not_make_its_neighbour_hoard(lab, app):
+    finish = threading.Event()
+    app.consumer("default", name="batch", batch=500, when={"kind": "point"})(lambda _: None)
+    app.consumer("default", name="single")(lambda _: finish.wait(60))
+    lab.fill("default", ["a"] * 100)
+    with working(app, concurrency=2):
+        wait_for(lambda: lab.ledger("default")["received"])
+        assert (finish.wait(0.5), lab.ledger("default")["received"]) == (False, 2)
+        finish.set()
 
 
 def one(order: Order): ...
@@ -215,6 +226,8 @@ def many(messages: list[Message[Order]]): ...
         (lambda app: [app.job(queue="q")(one), app.consumer("q")(one)], "not both"),
         (lambda app: [app.consumer("q")(one), app.job(queue="q")(one)], "not both"),
         (lambda app: app.queue("q.fifo", on_failure="skip"), "must be"),
+        (lambda app: app.queue("q.fifo", on_failure="block", dead_letters="d.fifo"), "leave"),
+        (lambda app: app.stream("q", Message[Order]), "the value's own type"),
         (lambda app: app.stream("q", App), "A stream cannot read"),
         (lambda app: App(large_payloads="bucket"), "Write s3://bucket"),
     ],

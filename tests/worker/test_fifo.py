@@ -237,3 +237,31 @@ def test_fifty_groups_keep_their_order_with_failures_and_a_killed_worker(lab, pr
             succeeded[group] = n
     assert (succeeded, lab.peek(DEAD)) == (dict.fromkeys(range(50), 199), [])
     assert len(project.notes("start")) >= 10_900
+
+
+def test_those_behind_a_failure_in_a_batch_keep_all_their_attempts(app):
+    runs = []
+
+    @app.consumer(QUEUE, batch=10, window=0, retry=Retry(attempts=3, delay=0))
+    def handle(messages: list[Message]):
+        runs.append((messages[0].value, current().attempt))
+        raise ValueError
+
+    send(app, "A1 A2 A3")
+    run_until_empty(app)
+    # The batch that fails A1 for the last time is also A2's first failure.
+    assert runs == [("A1", 1), ("A1", 2), ("A1", 3), ("A2", 2), ("A2", 3), ("A3", 2), ("A3", 3)]
+
+
+def test_a_message_whose_lease_is_lost_does_not_start(lab, app, caplog):
+    app.queue(QUEUE, visibility=1)
+    runs = []
+    app.consumer(QUEUE, name="c", batch=3, window=4)(lambda names: runs.append(names))
+    send(app, "A1")
+    lab.set(denied=["ChangeMessageVisibility"])
+    with working(app):
+        wait_for(lambda: lab.ledger(QUEUE)["received"])
+        lab.set(denied=["ChangeMessageVisibility", "ReceiveMessage"])
+        wait_for(lambda: logged(caplog, "lost its lease") and logged(caplog, "cannot be read"))
+        time.sleep(5)
+    assert runs == []

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from suisha import BrokerError, Retry, SuishaError
+from suisha._worker import streaming
 from suisha.aws import S3Event
 from tests.samples import S3_TEST_EVENT, s3_notification
 from tests.support import depth, logged, put, take, wait_for
@@ -71,10 +72,30 @@ def test_a_reader_that_never_settles_is_told_so(lab, app, caplog):
         reading = pool.submit(list, stream)
         wait_for(lambda: logged(caplog, "none has ever been settled. Call ack()"))
         stream.stop()
-    assert len(reading.result()) == 3
-    reading.result()[0].ack()
+        first, second, _ = reading.result()
+        first.ack()
+    second.ack()
     assert logged(caplog, "after its stream had handed it back")
-    assert [lab.ledger("default")[key] for key in ("left", "in_flight")] == [10, 0]
+    assert [lab.ledger("default")[key] for key in ("left", "in_flight")] == [9, 0]
+
+
+def test_a_reader_that_stops_settling_is_told_too(lab, app, caplog, monkeypatch):
+    monkeypatch.setattr(streaming, "_WARN_AGAIN_AFTER", 1)
+    lab.fill("default", ["a"] * 10)
+    with app.stream("default", limit=3) as stream, ThreadPoolExecutor() as pool:
+        next(stream).ack()
+        pool.submit(list, stream)
+        wait_for(lambda: logged(caplog, "none has been settled lately"))
+        stream.stop()
+
+
+def test_a_slow_reader_with_a_high_limit_does_not_hoard(lab, app):
+    lab.fill("default", ["a"] * 1000)
+    with app.stream("default", limit=500) as stream:
+        for message in itertools.islice(stream, 30):
+            time.sleep(0.02)
+            message.ack()
+    assert lab.ledger("default")["received"] <= 80
 
 
 def test_a_cancelled_read_loses_nothing_and_no_poll_is_abandoned(lab, app):

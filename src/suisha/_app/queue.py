@@ -15,12 +15,14 @@ from .._core.message import AttributeValue
 from .._core.specs import QueueSpec
 from .._producer.bulk import Bulk
 from .._producer.parcel import Parcel
+from .._wire import annotations
 from .._wire import attributes as attribute_codec
 from .._wire import bodies as body_codec
 from .options import Options
 from .wiring import Wiring
 
 Attributes = Mapping[str, AttributeValue]
+AttributesPerBody = Attributes | Callable[[Any], Attributes]
 PerBody = str | Callable[[Any], str]
 
 
@@ -71,14 +73,14 @@ class Queue:
         self,
         bodies: Iterable[object],
         *,
-        attributes: Attributes | None = None,
+        attributes: AttributesPerBody | None = None,
         delay: Duration | None = None,
         at: datetime | None = None,
         group: PerBody | None = None,
         dedup: Callable[[Any], str] | None = None,
         tenant: PerBody | None = None,
     ) -> list[str]:
-        """Send in batches. `group`, `dedup` and `tenant` may be functions of the body."""
+        """Send in batches. An option other than the delay may be a function of the body."""
         pack = self._packer(attributes, delay, at, group=group, dedup=dedup, tenant=tenant)
         return self._bulk(bodies, pack, dedup).run(bodies)
 
@@ -86,7 +88,7 @@ class Queue:
         self,
         bodies: Iterable[object] | AsyncIterable[object],
         *,
-        attributes: Attributes | None = None,
+        attributes: AttributesPerBody | None = None,
         delay: Duration | None = None,
         at: datetime | None = None,
         group: PerBody | None = None,
@@ -98,14 +100,14 @@ class Queue:
 
     def _packer(
         self,
-        attributes: Attributes | None,
+        attributes: AttributesPerBody | None,
         delay: Duration | None,
         at: datetime | None,
         **ids: PerBody | None,
     ) -> Callable[[object], Parcel]:
         """Check what all the bodies share, and return the function that packs one."""
         address, now = self._wiring.address(self._name), self._wiring.clock.now
-        encoded = attribute_codec.encode(attributes) if attributes else sqs.NO_ATTRIBUTES
+        common = {} if callable(attributes) else attribute_codec.encode(attributes or {})
         makers = {name: make for name, make in ids.items() if callable(make)}
         fixed = {name: "each" if callable(id) else id for name, id in ids.items()}
         shared = Options(self._name, foreign=True).changed(
@@ -117,6 +119,7 @@ class Queue:
         def pack(body: object) -> Parcel:
             made: dict[str, Any] = {n: checks.sqs_id(n, make(body)) for n, make in makers.items()}
             options, time = replace(shared, **made) if made else shared, now()
+            encoded = attribute_codec.encode(attributes(body)) if callable(attributes) else common
             message = options.outgoing(body_codec.write(body), time, options.due(time), encoded)
             return Parcel(self._name, address, message)
 
@@ -128,7 +131,7 @@ class Queue:
     def _bulk(
         self, bodies: object, pack: Callable[[object], Parcel], dedup: object
     ) -> Bulk[object, str]:
-        if isinstance(bodies, str | bytes | Mapping):
+        if isinstance(bodies, str | bytes | Mapping) or annotations.is_model(type(bodies)):
             raise ArgumentError(
                 f"send_many takes many bodies, and got one {type(bodies).__name__}. Use send."
             )
@@ -153,6 +156,8 @@ def spec_of(
         raise ConfigError(f"weight={weight!r} must be a number above 0.")
     if on_failure not in ("dead_letter", "block"):
         raise ConfigError(f'on_failure={on_failure!r} must be "dead_letter" or "block".')
+    if on_failure == "block" and dead_letters:
+        raise ConfigError('on_failure="block" dead-letters nothing, so leave dead_letters out.')
     if visibility is not None:
         visibility = checks.seconds("visibility", visibility, least=1, most=sqs.MAX_VISIBILITY)
     return QueueSpec(

@@ -21,7 +21,7 @@ class Message(Generic[T_co]):
     """One received message. `value` is its body, decoded.
 
     The first of `ack`, `retry` and `reject` to be called counts. None of them waits. In a stream
-    they take effect at once, and in a handler when it ends.
+    they take effect at once. In a handler they do when it ends, and an exception overrules `ack`.
     """
 
     value: T_co

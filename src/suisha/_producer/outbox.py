@@ -21,6 +21,9 @@ Result = str | BrokerError
 """The message's id, or why it has none."""
 Done = Callable[[Outgoing, Result], None]
 
+_LEAST_TIME = 1
+"""Left for its own request, by a message that waits for its turn."""
+
 
 class Outbox:
     """Lives on the I/O thread."""
@@ -31,7 +34,7 @@ class Outbox:
         self._outage = outage
         self._crew = Crew(lambda error: log.critical("A send was dropped.", exc_info=error))
         self._batchers: dict[str, Batcher[Outgoing, str]] = {}
-        self._last_in_group: dict[tuple[str, str | None], asyncio.Task[Result]] = {}
+        self._last_in_group: dict[tuple[str, str | None], asyncio.Task[bool]] = {}
 
     def post(self, queue: str, message: Outgoing, done: Done, *, patient: bool = False) -> None:
         """For a `patient` message, the wait behind its own group does not count as time spent."""
@@ -39,15 +42,13 @@ class Outbox:
         if message.dedup:
             group = queue, message.group
             before = self._last_in_group.get(group)
-            sending = self._in_turn(queue, message, before, None if patient else deadline)
+            sending = self._in_turn(queue, message, done, before, None if patient else deadline)
             task = self._last_in_group[group] = self._crew.spawn("send in order", sending)
             task.add_done_callback(partial(self._leave_group, group))
         elif self.payloads and size > sqs.OLD_MAX_BYTES:
-            task = self._crew.spawn("send large", self._deliver(queue, message, deadline))
+            self._crew.spawn("send large", self._in_turn(queue, message, done, None, deadline))
         else:
             self._batcher(queue).add(Entry(message, done, deadline, size))
-            return
-        task.add_done_callback(lambda _: done(message, task.result()))
 
     async def send(self, queue: str, message: Outgoing) -> Result:
         future: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
@@ -62,20 +63,33 @@ class Outbox:
         )
 
     async def _in_turn(
-        self, queue: str, message: Outgoing, before: asyncio.Task[Result] | None, by: float | None
-    ) -> Result:
-        """A group has one message under way at a time.
+        self,
+        queue: str,
+        message: Outgoing,
+        done: Done,
+        before: asyncio.Task[bool] | None,
+        by: float | None,
+    ) -> bool:
+        """Send once the message before has gone, and say whether the next may follow.
 
         In a batch, SQS would accept the entries behind one that it refused, and nothing could put
-        that order right afterwards.
+        that order right afterwards. So a group has one message under way at a time.
         """
         if before:
-            await asyncio.wait([before], timeout=by and by - time.monotonic())
-            if not before.done() or isinstance(before.result(), BrokerError):
-                return held_back()
-        return await self._deliver(queue, message, by or time.monotonic() + PATIENCE)
+            await asyncio.wait([before], timeout=by and by - time.monotonic() - _LEAST_TIME)
+            if not before.done():
+                done(
+                    message, BrokerError("Too many of its group were ahead of it.", transient=True)
+                )
+                return await before
+            if not before.result():
+                done(message, held_back())
+                return False
+        result = await self._deliver(queue, message, by or time.monotonic() + PATIENCE)
+        done(message, result)
+        return isinstance(result, str)
 
-    def _leave_group(self, group: tuple[str, str | None], task: asyncio.Task[Result]) -> None:
+    def _leave_group(self, group: tuple[str, str | None], task: asyncio.Task[bool]) -> None:
         if self._last_in_group.get(group) is task:
             del self._last_in_group[group]
 

@@ -57,6 +57,13 @@ def parts(annotation: Any, seen: dict[int, Any] | None = None) -> Iterator[Any]:
         yield from parts(part, seen)
 
 
+def bare(annotation: Any) -> Any:
+    """Without any `Annotated` or `NewType` around it."""
+    if typing.get_origin(annotation) is typing.Annotated:
+        return bare(typing.get_args(annotation)[0])
+    return bare(annotation.__supertype__) if hasattr(annotation, "__supertype__") else annotation
+
+
 def is_model(part: Any) -> bool:
     """A pydantic model or dataclass, told without importing pydantic."""
     return isinstance(part, type) and hasattr(part, "__pydantic_fields__")

@@ -108,6 +108,6 @@ class Arguments:
 def untyped_payload(job: str, arguments: Mapping[str, Any]) -> str:
     """The payload of a job whose signature is another service's."""
     try:
-        return text.checked(codec.encode_any(arguments).decode())
+        return text.checked(fidelity.untyped_json(arguments))
     except BAD_VALUE as error:
         raise ArgumentError(f"{job}(): {codec.explain(error)}.") from None

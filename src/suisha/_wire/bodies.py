@@ -8,7 +8,7 @@ from .._core import sqs
 from .._core.errors import ArgumentError, ConfigError
 from .._core.message import Message
 from ..aws import EventBridgeEvent, S3Event
-from . import annotations, codec, events, text
+from . import annotations, codec, events, fidelity, text
 from .codec import BAD_VALUE
 
 Reader = Callable[[str], Sequence[Any]]
@@ -18,9 +18,11 @@ Reader = Callable[[str], Sequence[Any]]
 def write(value: object) -> str:
     if isinstance(value, bytes | bytearray | memoryview):
         raise ArgumentError("SQS carries text, not bytes. Decode them, or encode them as base64.")
+    if isinstance(value, Message):
+        raise ArgumentError("To pass a Message on, send its body or its value.")
     if not isinstance(value, str):
         try:
-            return text.checked(text.escaped(codec.encode_any(value).decode()))
+            return text.checked(text.escaped(fidelity.untyped_json(value)))
         except BAD_VALUE as error:
             raise ArgumentError(f"The body cannot be sent: {codec.explain(error)}.") from None
     if not value:
@@ -41,7 +43,6 @@ def reader(annotation: Any) -> Reader:
     decode = _decoder(annotation)
 
     def read(body: str) -> Sequence[Any]:
-        body = text.checked(body)
         try:
             return decode(body)
         except BAD_VALUE as error:
@@ -52,6 +53,15 @@ def reader(annotation: Any) -> Reader:
 
 
 def _decoder(annotation: Any) -> Reader:
+    """Text with constraints is still text."""
+    if annotations.bare(annotation) is str:
+        decode_text = _json(annotation)
+        return lambda body: (decode_text(text.dump(body)),)
+    decode = _json_decoder(annotation)
+    return lambda body: decode(text.checked(body))
+
+
+def _json_decoder(annotation: Any) -> Reader:
     if annotation is S3Event:
         return events.s3_events
     if (typing.get_origin(annotation) or annotation) is EventBridgeEvent:
@@ -64,9 +74,14 @@ def _decoder(annotation: Any) -> Reader:
 
 def _json(annotation: Any) -> Callable[[Any], Any]:
     for part in annotations.parts(annotation):
-        if part is S3Event or part is EventBridgeEvent or part is Message:
+        if part is Message:
             raise ConfigError(
-                f"{part.__name__} cannot stand inside another type. To get a list of messages, "
-                "give the consumer batch=...; to get several kinds of event, union their details."
+                "Message cannot stand here. For a list of them, give the consumer batch=...; "
+                "give a stream the value's own type."
+            )
+        if part is S3Event or part is EventBridgeEvent:
+            raise ConfigError(
+                f"{part.__name__} cannot stand inside another type. For several kinds of event, "
+                "write EventBridgeEvent[A | B]."
             )
     return codec.for_type(annotation, round_trip=False).decode

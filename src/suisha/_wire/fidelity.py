@@ -1,12 +1,13 @@
 """Whether a value came through JSON as the same value."""
 
 import dataclasses
+import math
 import reprlib
 from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
 
-from . import annotations
+from . import annotations, codec
 
 _SEQUENCES = (list, tuple)
 _SETS = (set, frozenset)
@@ -37,6 +38,23 @@ def difference(sent: Any, arrived: Any, path: str) -> str | None:
         return _changed(sent, arrived, path)
     differences = (difference(before[key], after[key], f"{path}.{key}") for key in before)
     return next(filter(None, differences), None)
+
+
+def untyped_json(value: object) -> str:
+    """With no type to decode by, it refuses the two losses that encoding alone makes."""
+    json = codec.encode_any(value).decode()
+    if "null" in json or "**********" in json:
+        _refuse_losses(value, "$")
+    return json
+
+
+def _refuse_losses(value: Any, path: str) -> None:
+    if isinstance(value, float) and not math.isfinite(value):
+        raise ValueError(f"{value} at `{path}` would arrive as null")
+    if hasattr(value, "get_secret_value"):
+        raise ValueError(f"The secret at `{path}` would arrive as asterisks")
+    for key, member in (_members(value) or {}).items():
+        _refuse_losses(member, f"{path}.{key}")
 
 
 def _members(value: Any) -> Mapping[Any, Any] | None:

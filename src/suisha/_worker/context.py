@@ -48,7 +48,7 @@ class Context:
 
     @property
     def message(self) -> Message[Any]:
-        """The message that is being handled; in a batch, the first."""
+        """The message that is being handled; of a batch or of several S3 records, the first."""
         held = self._held
         if not held.messages:
             content = held.open()

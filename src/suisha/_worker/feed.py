@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Callable, Sequence
 
-from .._core.specs import QueueSpec
+from .._core.specs import HandlerSpec, QueueSpec
 from .._core.sqs import QueueInfo
 from .gatherer import Gatherer
 from .held import Held
@@ -38,6 +38,7 @@ class Feed:
         self.line = Line(queue, info, works, self, keeper, screens=True)
         limit = min(queue.concurrency or slots.size, slots.size)
         self.share = Share(queue.weight, limit, self._finished)
+        self._attempts = works.services.attempts
         self._slots = slots
         self._suspects = suspects
         self._pace = Pace()
@@ -51,18 +52,18 @@ class Feed:
             for handler in works.plan.handlers_on(queue.name)
             if (consuming := handler.consuming) and consuming.batch
         }
-        self.unit = max([gatherer.size for gatherer in self._gatherers.values()], default=1)
-        """The messages that one slot can take."""
+        self.unit = min(map(_unit_of, works.plan.handlers_on(queue.name)), default=1)
+        """The messages that one slot can take, going by the last that came."""
         slots.add(self.share)
 
     @property
     def waiting(self) -> float:
         line = self.line
         on_the_way = line.fetching + (line.lanes.moving if line.lanes else 0)
+        waiting = len(self.share.ready) + on_the_way / self.unit
         for gatherer in self._gatherers.values():
-            on_the_way += len(gatherer.messages)
-        parked = max(self.share.parked - _FREE_SUSPECTS, 0)
-        return len(self.share.ready) + parked + on_the_way / self.unit
+            waiting += len(gatherer.messages) / gatherer.size
+        return waiting + max(self.share.parked - _FREE_SUSPECTS, 0)
 
     @property
     def prefetch(self) -> float:
@@ -87,6 +88,8 @@ class Feed:
 
     def offer(self, messages: Sequence[Held]) -> None:
         now, runs = time.monotonic(), []
+        if self._gatherers and messages:
+            self.unit = min(_unit_of(held.handler) for held in messages)
         for held in messages:
             assert held.handler
             if self._gatherers and (gatherer := self._gatherer_of(held)):
@@ -127,8 +130,13 @@ class Feed:
     def _hand_back(self, unwanted: Callable[[Run], bool]) -> None:
         for run in self._slots.withdraw(self.share, unwanted):
             for held in run.messages:
-                self.line.router.excuse(held)
+                if held.in_place and held.lane is None:
+                    self._attempts.remember(held, failed=False)
             self.line.hand_back(run.messages)
+
+
+def _unit_of(handler: HandlerSpec | None) -> int:
+    return (handler and handler.consuming and handler.consuming.batch) or 1
 
 
 def _is_stale(run: Run, too_old: float) -> bool:

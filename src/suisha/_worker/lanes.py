@@ -82,6 +82,10 @@ class Lanes:
         lane = self._lanes[group]
         wait = await self._advance(lane)
         del self._lanes[group]
+        for position, held in enumerate(lane.messages):
+            kind = held.outcome and held.outcome.kind
+            failed = not position and kind in (Kind.RETRY, Kind.DEAD)
+            self._works.services.attempts.remember(held, failed=failed)
         if lane.messages:
             await self._leases.release_in_order(list(lane.messages), wait)
 

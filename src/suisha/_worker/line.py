@@ -46,11 +46,11 @@ class Line:
         lease = queue.visibility or min(self.info.visibility, _LONGEST_LEASE) or _LONGEST_LEASE
         self.receiver = Receiver(queue, lease, services, crew, self.take)
         self.leases = keeper(queue, lease, services, crew)
-        self.router = Router(queue.name, plan, services.clock, gives_up=screens and bool(target))
+        self._router = Router(queue.name, plan, services, gives_up=screens and bool(target))
         self._settler = Settler(queue, self.leases, works, described=info is not None)
         self.lanes = None
         if sqs.is_fifo(queue.address):
-            self.lanes = Lanes(works, self.leases, self.router, self._settler, outlet)
+            self.lanes = Lanes(works, self.leases, self._router, self._settler, outlet)
 
     @property
     def backed_up(self) -> bool:
@@ -98,7 +98,7 @@ class Line:
         self._route(whole)
 
     async def _fetch(self, held: Held) -> None:
-        held.attempt = self.router.attempt_in_place(held)
+        held.attempt = self._works.services.attempts.current(held)
         await fetching.fetch(held, self._works)
         self.fetching -= 1
         if held.outcome:
@@ -111,7 +111,7 @@ class Line:
             self.hand_back(messages)
             return
         for held in messages:
-            self.router.route(held)
+            self._router.route(held)
         if self.lanes:
             self.lanes.take_back(messages)
             return

@@ -2,7 +2,6 @@
 
 from .._core import outcomes
 from .._core.checks import did_you_mean
-from .._core.clock import Clock
 from .._core.errors import ArgumentError, SuishaError
 from .._core.outcomes import Kind, Outcome
 from .._core.specs import HandlerSpec, Plan
@@ -10,18 +9,18 @@ from .._core.sqs import TIME_SLACK
 from .._wire import attributes, envelope
 from .._wire.envelope import Envelope
 from .held import Held
-
-_MOST_EXCUSED = 10_000
+from .services import Services
 
 
 class Router:
     """Sets a message's `handler`, and its `outcome` if that is not to run. It runs no user code."""
 
-    def __init__(self, queue: str, plan: Plan, clock: Clock, *, gives_up: bool) -> None:
+    def __init__(self, queue: str, plan: Plan, services: Services, *, gives_up: bool) -> None:
         self._jobs = plan.jobs
-        self._now = clock.now
+        self._now = services.clock.now
         self._gives_up = gives_up
-        self._excused: dict[str, None] = {}
+        self._attempts = services.attempts
+        self._has_handlers = bool(plan.handlers_on(queue))
         consumers = [(each.consuming, each) for each in plan.consumers if each.queue == queue]
         choices = [(consuming.when, handler) for consuming, handler in consumers if consuming]
         self._consumers = sorted(choices, key=lambda choice: not choice[0])
@@ -31,22 +30,12 @@ class Router:
             self._to_consumer(held)
         else:
             self._to_job(held)
-        if held.in_place:
-            held.attempt = self.attempt_in_place(held)
         receives = held.delivery.receive_count
-        if receives > outcomes.SUSPECT_AFTER and held.handler and not (held.outcome or held.behind):
-            self._screen(held, held.handler)
-
-    def attempt_in_place(self, held: Held) -> int:
-        """Of a message that cannot carry a count, the receives are all that is known."""
-        receives = held.delivery.receive_count - (held.delivery.id in self._excused)
-        return (1 if held.behind else max(receives, 1)) + held.failures
-
-    def excuse(self, held: Held) -> None:
-        """It is handed back unrun. If it returns to this worker, that has cost it no attempt."""
-        self._excused[held.delivery.id] = None
-        if len(self._excused) > _MOST_EXCUSED:
-            del self._excused[next(iter(self._excused))]
+        if held.in_place:
+            held.attempt = self._attempts.current(held)
+            receives = min(receives, self._attempts.receives(held))
+        if receives > outcomes.SUSPECT_AFTER and held.handler and not held.outcome:
+            self._screen(held, held.handler, receives)
 
     def _to_consumer(self, held: Held) -> None:
         values = attributes.decode(held.open().attributes) if self._consumers[0][0] else {}
@@ -61,7 +50,8 @@ class Router:
         try:
             job = held.job = _job_in(held)
         except ArgumentError as error:
-            held.outcome = outcomes.dead(error)
+            hint = "" if self._has_handlers else " If the queue has a consumer, is it imported?"
+            held.outcome = outcomes.dead(ArgumentError(f"{error}{hint}"))
             return
         held.attempt = (job.retry_count or 0) + 1
         held.handler = self._jobs.get(job.type)
@@ -79,9 +69,8 @@ class Router:
             return Outcome(Kind.EARLY, wait)
         return None
 
-    def _screen(self, held: Held, handler: HandlerSpec) -> None:
+    def _screen(self, held: Held, handler: HandlerSpec, receives: int) -> None:
         """A message that is received again and again, and never settled, may be killing workers."""
-        receives = held.delivery.receive_count
         excess = receives - handler.retry.attempts
         held.suspect = excess > outcomes.SUSPECT_AFTER
         if excess >= outcomes.GIVE_UP_AT and self._gives_up:

@@ -145,6 +145,9 @@ class Runner:
     def _begin(self, run: Run) -> tuple[Context, Sequence[Call]]:
         if not self._horizon.admits(run.handler):
             raise _NotRun(HAND_BACK)
+        for held in run.messages:
+            if held.lost:  # Another worker may have it, and have gone further in its group.
+                raise _NotRun(HAND_BACK)
         run.started_at = time.monotonic()
         calls = self._bind_consumer(run) if run.handler.consuming else self._bind_job(run)
         context = Context(run, self._horizon, self._host.state)

@@ -14,6 +14,7 @@ from .._core.specs import Plan
 from .._producer.outbox import Outbox
 from .._telemetry import logs
 from .._telemetry.events import Events
+from .attempts import Attempts
 from .held import Held
 from .horizon import Horizon
 from .report import Reporter
@@ -26,6 +27,7 @@ class Services:
     outage: Outage
     events: Events
     clock: Clock
+    attempts: Attempts = field(default_factory=Attempts)
     closers: list[Callable[[], Future[None]]] = field(default_factory=list)
     """What the app is to close before its connections."""
 

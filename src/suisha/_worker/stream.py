@@ -34,11 +34,17 @@ class Stream(Generic[T_co]):
         self._limit = limit
         self._horizon = Horizon(PATIENCE)
         self._opened: StreamEngine | None = None
+        self._stopped = False
         self._decoded: deque[Message[Any]] = deque()
 
     def stop(self) -> None:
-        """End the iteration, from any thread, and hand back whatever is unsettled."""
-        self._horizon.stop()
+        """End the iteration, from any thread or a signal handler.
+
+        What has been read can still be settled, until the block is left.
+        """
+        self._stopped = True
+        if self._opened:
+            self._opened.end_reading()
 
     def __enter__(self) -> Self:
         with self._opening() as started:
@@ -56,11 +62,11 @@ class Stream(Generic[T_co]):
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.stop()
+        self._horizon.stop()
         io.wait(self._engine.closed)
 
     async def __aexit__(self, *_: object) -> None:
-        self.stop()
+        self._horizon.stop()
         await asyncio.wrap_future(self._engine.closed)
 
     def __iter__(self) -> Self:
@@ -104,7 +110,7 @@ class Stream(Generic[T_co]):
         try:
             yield [engine.ready, engine.closed]
         except BaseException:
-            self.stop()
+            self._horizon.stop()
             raise
         if engine.closed.done():
             engine.closed.result()
@@ -112,7 +118,7 @@ class Stream(Generic[T_co]):
     def _next(self) -> Message[T_co] | Future[None] | None:
         """A message is taken only here, never during a wait, so a cancelled reader loses none."""
         engine = self._engine
-        while not self._horizon.stopping:
+        while not (self._stopped or self._horizon.stopping):
             with contextlib.suppress(IndexError):
                 return self._decoded.popleft()
             held = engine.take()

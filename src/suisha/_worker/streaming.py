@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import math
 import threading
 import time
 from collections import deque
@@ -24,6 +25,8 @@ from .services import Services
 log = logging.getLogger("suisha")
 
 _WARN_AFTER = 1
+_WARN_AGAIN_AFTER = 30
+"""For a reader that has shown that it knows how to settle, and may only be slow."""
 
 
 class StreamEngine(Engine):
@@ -39,19 +42,24 @@ class StreamEngine(Engine):
         self._readers: list[Future[None]] = []
         self._reading = False
         """The reader has taken a message since the last poll."""
-        self._warn_at: float | None = float("inf")
-        """When a reader that has settled nothing will have been stuck for long. None is never."""
-        horizon.stopped.add_done_callback(lambda _: self._wake_readers())
+        self._ended = self._has_settled = False
+        self._stuck_since: float | None = None
+        horizon.stopped.add_done_callback(lambda _: self.end_reading())
+
+    def end_reading(self) -> None:
+        """It takes no lock, since a signal handler may have interrupted the one who holds it."""
+        self._ended = True
+        io.call(self._wake_readers)
 
     def take(self) -> Held | Future[None] | None:
         """The next message, or a future to wait on before asking again, or None at the end."""
         with self._lock:
-            if self._horizon.stopping:
+            if self._ended:
                 return None
             taken: Held | Future[None]
             if self._unread:
                 self._read.add(taken := self._unread.popleft())
-                news, self._reading = not self._reading, True
+                news, self._reading = not self._reading or len(self._unread) == MAX_BATCH, True
             else:
                 self._readers.append(taken := Future())
                 news = True
@@ -69,7 +77,7 @@ class StreamEngine(Engine):
             self._read.remove(held)
             if ending:
                 verdicts.conclude(held, ending)
-                self._warn_at = None
+                self._has_settled, self._stuck_since = True, None
             first = not self._returning
             self._returning.append(held)
             if held.lane is not None and held.outcome is not DONE:
@@ -99,26 +107,28 @@ class StreamEngine(Engine):
         if waiting and room < full and line.leases.writing:
             line.leases.hurry()  # Their room is worth the wait, and then fills one request.
             return
-        due = (waiting or self._reading) if room >= full else (waiting and not receiver.asked)
+        running_low = self._reading and len(self._unread) + receiver.asked <= MAX_BATCH
+        due = (waiting or running_low) if room >= full else (waiting and not receiver.asked)
         if due and room > 0 and receiver.can_poll(time.monotonic()):
             self._reading = False
             receiver.poll(min(room, MAX_BATCH), SHORT_WAIT)
 
     def _tick(self) -> None:
-        if self._warn_at is None or not self._lines:
+        if not self._lines:
             return
         [line], now = self._lines, time.monotonic()
         blocked = len(line.leases) >= self._limit or (line.lanes and self._read)
         if not (blocked and self._reader_waits()):
-            self._warn_at = float("inf")
-        elif now < self._warn_at:
-            self._warn_at = min(self._warn_at, now + _WARN_AFTER)
-        else:
-            self._warn_at = None
+            self._stuck_since = None
+            return
+        since = self._stuck_since = self._stuck_since or now
+        if now > since + (_WARN_AGAIN_AFTER if self._has_settled else _WARN_AFTER):
+            self._stuck_since = math.inf
             log.warning(
                 'The stream on "%s" is waiting, with %d unsettled messages and a limit of %d, and '
-                "none has ever been settled. Call ack(), retry() or reject() on each message.",
+                "none has %s. Call ack(), retry() or reject() on each message.",
                 *(line.queue.name, len(line.leases), self._limit),
+                "been settled lately" if self._has_settled else "ever been settled",
             )
 
     async def _wind_down(self, deadline: float) -> None:
@@ -141,7 +151,7 @@ class StreamEngine(Engine):
 
     def _wake_readers(self) -> None:
         with self._lock:
-            if not (self._unread or self._horizon.stopping):
+            if not (self._unread or self._ended):
                 return
             readers, self._readers = self._readers, []
         for reader in readers:

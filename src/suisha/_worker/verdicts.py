@@ -32,8 +32,12 @@ def unpack(held: Held) -> Sequence[Message[Any]]:
 
 
 def conclude(held: Held, ending: Verdict) -> None:
-    """`ending` goes for whatever was not acked, retried or rejected by itself."""
-    verdicts = [message._verdict or ending for message in held.messages] or [ending]
+    """`ending` goes for whatever was not retried or rejected by itself.
+
+    An ack does not outlive a handler's error, which may have rolled its work back.
+    """
+    said = [message._verdict for message in held.messages] or [None]
+    verdicts = [ending if verdict is None or verdict is DONE else verdict for verdict in said]
     if verdicts == [DONE]:
         held.outcome = DONE
     else:
