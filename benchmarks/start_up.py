@@ -1,5 +1,6 @@
 """Import times, and cold starts on Lambda's runtime client. docs/performance.md has the method."""
 
+import re
 import subprocess
 import sys
 import tempfile
@@ -42,7 +43,7 @@ def cold_start(module: str, variables: dict[str, str]) -> float:
             output = function.communicate()[0]
     if answer.body != {"batchItemFailures": []}:
         raise SystemExit(f"{module} answered {answer}")
-    return float(output.partition("handled ")[2][:14]) - began
+    return min(map(float, re.findall(r"handled ([\d.]+)", output))) - began
 
 
 def main() -> None:

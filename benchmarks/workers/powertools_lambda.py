@@ -11,7 +11,7 @@ processor = BatchProcessor(event_type=EventType.SQS)
 
 def handle(record):
     assert record.json_body
-    print("handled", time.time())
+    print(f"handled {time.time():.5f}")
 
 
 def handler(event, context):

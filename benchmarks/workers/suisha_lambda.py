@@ -7,7 +7,7 @@ app = App(broker="sqs")
 
 @app.consumer("default")
 def handle(order: dict[str, int]) -> None:
-    print("handled", time.time())
+    print(f"handled {time.time():.5f}")
 
 
 handler = app.lambda_handler(partial_batch=True)

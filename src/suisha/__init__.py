@@ -1,10 +1,9 @@
 """Typed background jobs and consumers for Amazon SQS, with an embedded broker."""
 
-from . import aws
+import importlib
+from typing import TYPE_CHECKING
+
 from ._app.app import App
-from ._app.job import Job, JobHandle, RemoteJob
-from ._app.queue import Queue
-from ._app.sending import PreparedJob
 from ._core.errors import (
     ArgumentError,
     BrokerError,
@@ -16,10 +15,6 @@ from ._core.errors import (
 from ._core.message import Message
 from ._core.retry import Reject, Retry, Snooze
 from ._telemetry.events import Event
-from ._worker.context import Context, current
-from ._worker.report import Report
-from ._worker.stream import Stream
-from ._worker.worker import Worker
 
 __all__ = [
     "App",
@@ -46,3 +41,38 @@ __all__ = [
     "aws",
     "current",
 ]
+
+if TYPE_CHECKING:
+    from . import aws
+    from ._app.job import Job, JobHandle, RemoteJob
+    from ._app.queue import Queue
+    from ._app.sending import PreparedJob
+    from ._worker.context import Context, current
+    from ._worker.report import Report
+    from ._worker.stream import Stream
+    from ._worker.worker import Worker
+else:
+    # A cold start pays for every module, so those that not every program needs load when named.
+    _HOMES = {
+        "aws": ".aws",
+        "Job": "._app.job",
+        "JobHandle": "._app.job",
+        "RemoteJob": "._app.job",
+        "Queue": "._app.queue",
+        "PreparedJob": "._app.sending",
+        "Context": "._worker.context",
+        "current": "._worker.context",
+        "Report": "._worker.report",
+        "Stream": "._worker.stream",
+        "Worker": "._worker.worker",
+    }
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'suisha' has no attribute {name!r}")
+        home = importlib.import_module(_HOMES[name], __name__)
+        globals()[name] = found = getattr(home, name, home)
+        return found
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

@@ -6,7 +6,8 @@ from botocore.credentials import Credentials
 from hypothesis import given
 from hypothesis import strategies as st
 
-from suisha._transport.signing import Keys, Signer
+from suisha._transport.sdk import Keys
+from suisha._transport.signing import Signer
 
 URLS = [
     "https://sqs.eu-west-1.amazonaws.com",

@@ -1,4 +1,9 @@
-"""The object that users declare everything on."""
+"""The object that users declare everything on.
+
+Each method imports what it alone needs, to keep a cold start short.
+"""
+
+from __future__ import annotations
 
 import inspect
 import typing
@@ -7,32 +12,26 @@ from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypeVar, overload
 
 from .._core import checks
 from .._core.checks import Duration
-from .._core.errors import ArgumentError, ConfigError
+from .._core.errors import ConfigError
 from .._core.retry import Retry
 from .._core.specs import Plan
-from .._producer.bulk import Bulk
-from .._producer.parcel import Parcel
 from .._telemetry.events import EventName, Hook
-from .._wire.arguments import Arguments
-from .._wire.parameter import Parameter
-from .._worker.context import Context
-from .._worker.report import Report
-from .._worker.services import Services
-from .._worker.stream import Stream
-from .._worker.worker import Worker
 from . import handlers
-from . import queue as queues
-from .job import Job, JobHandle, RemoteJob, handle_of
-from .options import Options
-from .queue import Queue
 from .registry import Registry, wrapper_of
-from .runtime import Runtime
-from .sending import PreparedJob
 from .settings import Given
 from .wiring import Wiring
 
 if TYPE_CHECKING:
+    from .._producer.bulk import Bulk
+    from .._worker.context import Context
     from .._worker.drain import Drain
+    from .._worker.report import Report
+    from .._worker.services import Services
+    from .._worker.stream import Stream
+    from .._worker.worker import Worker
+    from .job import Job, JobHandle, RemoteJob
+    from .queue import Queue
+    from .sending import PreparedJob
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -40,7 +39,9 @@ T = TypeVar("T")
 ConsumerT = TypeVar("ConsumerT", bound=Callable[[Any], object])
 HookT = TypeVar("HookT", bound=Hook)
 HeadersT = TypeVar("HeadersT", bound=Callable[[], Mapping[str, str]])
-MiddlewareT = TypeVar("MiddlewareT", bound=Callable[[Context], Iterator[Any] | AsyncIterator[Any]])
+MiddlewareT = TypeVar(
+    "MiddlewareT", bound=Callable[["Context"], Iterator[Any] | AsyncIterator[Any]]
+)
 LifespanT = TypeVar("LifespanT", bound=Callable[[], Iterator[Any] | AsyncIterator[Any]])
 
 
@@ -101,6 +102,9 @@ class App:
         timeout: Duration | None = None,
     ) -> Any:
         """Declare a function, sync or async, as a job. Its signature types its arguments."""
+        from .._wire.arguments import Arguments
+        from .job import Job
+        from .options import Options
 
         def declare(function: Callable[P, R]) -> Job[P, R]:
             job_name = handlers.name_of(function, name)
@@ -126,6 +130,8 @@ class App:
         timeout: Duration | None = None,
     ) -> Callable[[ConsumerT], ConsumerT]:
         """Declare a handler of messages that others send. Its annotation decodes them."""
+        from .._wire.parameter import Parameter
+
         if callable(queue):
             raise ConfigError('A consumer needs its queue, as in @app.consumer("orders").')
 
@@ -184,6 +190,8 @@ class App:
         unwrap: bool = True,
     ) -> Stream[Any]:
         """Pull messages at your own pace, with at most `limit` of them unsettled."""
+        from .._worker.stream import Stream
+
         policy = handlers.policy(retry, self._registry.retry)
         reader = handlers.reader_of(queue, of, policy, unwrap, checks.count("limit", limit))
 
@@ -196,6 +204,9 @@ class App:
 
     def remote(self, name: str, *, queue: str = "default") -> RemoteJob:
         """A job that another service runs."""
+        from .job import RemoteJob
+        from .options import Options
+
         options = Options(checks.queue_name(queue), foreign=True)
         return RemoteJob(self._wiring, handlers.name_of(lambda: None, name), options)
 
@@ -210,8 +221,10 @@ class App:
         on_failure: Literal["dead_letter", "block"] = "dead_letter",
     ) -> Queue:
         """A queue to send to, and its options. `concurrency` is for each process."""
+        from .queue import Queue, spec_of
+
         self._registry.add_queue(
-            queues.spec_of(name, dead_letters, visibility, concurrency, weight, on_failure)
+            spec_of(name, dead_letters, visibility, concurrency, weight, on_failure)
         )
         return Queue(self._wiring, name)
 
@@ -260,6 +273,8 @@ class App:
         self, *, queues: Iterable[str] | None = None, concurrency: int = 10, grace: Duration = 25
     ) -> Worker:
         """A worker for those queues, or for all that have handlers. It stops within `grace`."""
+        from .._worker.worker import Worker
+
         return Worker(
             self._preparer(queues),
             checks.count("concurrency", concurrency),
@@ -316,17 +331,17 @@ class App:
 
     def flush(self) -> None:
         """Wait for sends that are under way, and for the hooks to catch up."""
-        self._wiring.tend(Runtime.flush)
+        self._wiring.tend(close=False)
 
     async def aflush(self) -> None:
-        await self._wiring.atend(Runtime.flush)
+        await self._wiring.atend(close=False)
 
     def close(self) -> None:
         """Flush, and let go of connections. Using the app again opens new ones."""
-        self._wiring.tend(Runtime.close)
+        self._wiring.tend(close=True)
 
     async def aclose(self) -> None:
-        await self._wiring.atend(Runtime.close)
+        await self._wiring.atend(close=True)
 
     def _preparer(self, queues: Iterable[str] | None) -> Callable[[], tuple[Plan, Services]]:
         """The plan is made when work begins, so handlers may be declared until then."""
@@ -346,19 +361,12 @@ class App:
         budget: Duration,
         margin: Duration | None,
         max_messages: int | None,
-    ) -> "Drain":
+    ) -> Drain:
         from .._worker.drain import Drain
 
         return Drain(self._preparer(queues), concurrency, budget, margin, max_messages)
 
     def _bulk(self) -> Bulk[PreparedJob, JobHandle[Any]]:
-        def pack(job: PreparedJob) -> Parcel:
-            if not isinstance(job, PreparedJob):
-                raise ArgumentError(
-                    f"enqueue_many takes what job.prepare(...) returns, not {type(job).__name__}."
-                )
-            if job._wiring is not self._wiring:
-                raise ArgumentError(f"{job!r} belongs to another App.")
-            return job._parcel()
+        from .job import bulk_of
 
-        return Bulk(self._wiring.runtime.get().producer, pack, handle_of)
+        return bulk_of(self._wiring)

@@ -10,7 +10,7 @@ from .._core.errors import ArgumentError, ConfigError
 from .._core.message import AttributeValue
 from .._core.retry import Retry
 from .._core.specs import Call, Consuming, HandlerSpec
-from .._wire import attributes, bodies
+from .._wire import attributes
 
 When = Mapping[str, AttributeValue | Collection[AttributeValue]]
 
@@ -61,7 +61,11 @@ def spec_of(
 
 
 def consuming_of(
-    read: bodies.Reader, when: When | None, unwrap: bool, batch: int | None, window: Duration | None
+    read: Callable[[str], Sequence[Any]],
+    when: When | None,
+    unwrap: bool,
+    batch: int | None,
+    window: Duration | None,
 ) -> Consuming:
     if batch is None and window is not None:
         raise ConfigError("window is how long a batch may take to fill, so give batch too.")
@@ -90,6 +94,8 @@ def _choices(name: str, wanted: Any) -> frozenset[object]:
 
 def reader_of(queue: str, value_type: Any, retry: Retry, unwrap: bool, limit: int) -> HandlerSpec:
     """A stream's reader, as the consumer that it is to the router."""
+    from .._wire import bodies
+
     try:
         read = bodies.reader(value_type)
     except (ConfigError, NameError) as error:

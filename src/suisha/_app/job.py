@@ -4,12 +4,15 @@ import asyncio
 import copy
 import functools
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Generic, ParamSpec, Self, TypeVar
 
+from msgspec import Struct
+
 from .._core import io
 from .._core.checks import Duration
+from .._core.errors import ArgumentError
+from .._producer.bulk import Bulk
 from .._producer.parcel import Parcel
 from .._wire.arguments import Arguments, untyped_payload
 from .options import Options
@@ -20,8 +23,7 @@ P = ParamSpec("P")
 R_co = TypeVar("R_co", covariant=True)
 
 
-@dataclass(frozen=True, slots=True)
-class JobHandle(Generic[R_co]):
+class JobHandle(Struct, Generic[R_co], frozen=True, gc=False):
     """A job that the broker has."""
 
     id: str
@@ -129,3 +131,16 @@ class RemoteJob(_Sendable):
 
     async def aenqueue(self, /, **arguments: Any) -> JobHandle[Any]:
         return await self._asend(self.prepare(**arguments))
+
+
+def bulk_of(wiring: Wiring) -> Bulk[PreparedJob, JobHandle[Any]]:
+    def pack(job: PreparedJob) -> Parcel:
+        if not isinstance(job, PreparedJob):
+            raise ArgumentError(
+                f"enqueue_many takes what job.prepare(...) returns, not {type(job).__name__}."
+            )
+        if job._wiring is not wiring:
+            raise ArgumentError(f"{job!r} belongs to another App.")
+        return job._parcel()
+
+    return Bulk(wiring.runtime.get().producer, pack, handle_of)

@@ -1,10 +1,12 @@
 """How a message is sent: what `using` changes, and what `Queue.send` takes."""
 
+import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any
-from uuid import uuid4
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from .._core import checks, sqs
 from .._core.checks import Duration
@@ -12,14 +14,13 @@ from .._core.errors import ConfigError
 from .._core.sqs import Attributes, Outgoing
 
 
-@dataclass(frozen=True, slots=True)
-class Options:
+class Options(Struct, frozen=True):
     queue: str
     foreign: bool = False
     """Its reader may not be Suisha, and so would not send an early arrival on."""
     delay: float | None = None
     at: float | None = None
-    headers: Mapping[str, str] = field(default_factory=dict)
+    headers: Mapping[str, str] = {}
     group: str | None = None
     dedup: str | None = None
     tenant: str | None = None
@@ -80,5 +81,5 @@ class Options:
         self, body: str, now: float, due: float | None, attributes: Attributes = sqs.NO_ATTRIBUTES
     ) -> Outgoing:
         if self.group:
-            return Outgoing(body, attributes, 0, self.group, self.dedup or uuid4().hex)
+            return Outgoing(body, attributes, 0, self.group, self.dedup or os.urandom(16).hex())
         return Outgoing(body, attributes, sqs.delay_until(due, now) if due else 0, self.tenant)

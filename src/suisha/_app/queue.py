@@ -4,9 +4,10 @@ import asyncio
 import math
 from collections.abc import AsyncIterable, Callable, Iterable, Mapping
 from concurrent.futures import Future
-from dataclasses import replace
 from datetime import datetime
 from typing import Any
+
+from msgspec.structs import replace
 
 from .._core import checks, io, sqs
 from .._core.checks import Duration

@@ -5,8 +5,10 @@ import inspect
 import logging
 from collections.abc import Callable, Iterable
 from contextlib import asynccontextmanager, contextmanager
-from dataclasses import dataclass, field, replace
 from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from .._core import checks, sqs
 from .._core.errors import ConfigError
@@ -18,20 +20,19 @@ from .settings import Settings
 log = logging.getLogger("suisha")
 
 
-@dataclass
-class Registry:
+class Registry(Struct):
     retry: Retry
     imports: list[str]
-    jobs: dict[str, HandlerSpec] = field(default_factory=dict)
-    consumers: list[HandlerSpec] = field(default_factory=list)
-    queues: dict[str, QueueSpec] = field(default_factory=dict)
-    hooks: dict[str, list[Hook]] = field(default_factory=dict)
-    middleware: list[Wrapper] = field(default_factory=list)
-    header_makers: list[Callable[[], Any]] = field(default_factory=list)
+    jobs: dict[str, HandlerSpec] = {}
+    consumers: list[HandlerSpec] = []
+    queues: dict[str, QueueSpec] = {}
+    hooks: dict[str, list[Hook]] = {}
+    middleware: list[Wrapper] = []
+    header_makers: list[Callable[[], Any]] = []
     lifespan: Wrapper | None = None
-    deferred_checks: list[Callable[[], None]] = field(default_factory=list)
+    deferred_checks: list[Callable[[], None]] = []
     """For types that were not defined yet when their handler was."""
-    _origins: dict[str, str] = field(default_factory=dict)
+    _origins: dict[str, str] = {}
 
     def add_job(self, job: HandlerSpec, function: Callable[..., Any]) -> None:
         origin = origin_of(function)

@@ -5,6 +5,7 @@ import atexit
 import contextlib
 import os
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
 from functools import cache, partial
 from typing import TYPE_CHECKING
 
@@ -37,20 +38,21 @@ class Runtime:
         self.producer = Producer(self.services.outbox, events)
         atexit.register(self._at_exit, os.getpid())
 
-    async def flush(self) -> None:
-        await self.services.flush()
+    def tend(self, *, close: bool) -> Future[None]:
+        self.services.events.refuse_inside_hook()
+        return io.submit(self._close() if close else self.services.flush())
 
-    async def close(self) -> None:
+    async def _close(self) -> None:
         for close in self.services.closers:
             await asyncio.wrap_future(close())
-        await self.flush()
+        await self.services.flush()
         await self.services.broker.close()
         self.services.events.close()
 
     def _at_exit(self, owner: int) -> None:
         if os.getpid() == owner and io.started():
             with contextlib.suppress(TimeoutError):
-                io.submit(self.close()).result(
+                io.submit(self._close()).result(
                     0.2 if self.services.events.overdue else PATIENCE + 2
                 )
 

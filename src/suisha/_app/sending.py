@@ -3,7 +3,6 @@
 import functools
 import os
 import sys
-from pathlib import Path
 
 from .._core import checks
 from .._core.errors import ArgumentError
@@ -57,7 +56,6 @@ def _caller() -> str:
 
 @functools.lru_cache(maxsize=1024)
 def _short(filename: str) -> str:
-    path = Path(filename)
-    roots = [root for entry in sys.path if path.is_relative_to(root := os.path.abspath(entry))]
-    short = path.relative_to(max(roots, key=len)) if roots else path
-    return short.as_posix().encode(errors="replace").decode()
+    roots = [os.path.join(os.path.abspath(entry), "") for entry in sys.path]
+    short = min([filename.removeprefix(root) for root in roots], key=len, default=filename)
+    return short.replace(os.sep, "/").encode(errors="replace").decode()

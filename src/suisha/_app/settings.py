@@ -4,9 +4,9 @@ import logging
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
+
+from msgspec import Struct
 
 from .._core import checks, sqs
 from .._core.errors import ConfigError
@@ -22,8 +22,7 @@ _PLATFORMS = {
 _ADDRESS = re.compile(r"(arn:[\w-]+:sqs:[\w-]+:\d+:|https?://[^/\s]+/(\S+/)?)?[^/:]+")
 
 
-@dataclass(kw_only=True)
-class Given:
+class Given(Struct, kw_only=True):
     """What the program passed. Variables are read later, at first use."""
 
     broker: str | None
@@ -32,7 +31,7 @@ class Given:
     large_payloads: str | None
     region: str | None
     endpoint_url: str | None
-    session: Any = field(repr=False)
+    session: Any
     broker_flag: str | None = None
 
     def __post_init__(self) -> None:
@@ -48,9 +47,8 @@ class Given:
             )
 
 
-@dataclass(frozen=True)
-class Settings:
-    folder: Path | None
+class Settings(Struct, frozen=True):
+    folder: str | None
     """The local broker's; None means SQS."""
     prefix: str
     urls: Mapping[str, str]
@@ -72,7 +70,7 @@ def resolve(given: Given) -> Settings:
     if broker == "sqs":
         return Settings(None, prefix, urls, payloads)
     named = (broker or "").partition(":")[2]
-    folder = Path(named).expanduser().resolve() if named else _project_root() / ".suisha"
+    folder = os.path.realpath(os.path.expanduser(named or os.path.join(_project_root(), ".suisha")))
     if broker is None:
         _refuse_to_default(urls)
         log.warning("No broker is set, so messages stay on this machine, in %s", folder)
@@ -134,7 +132,9 @@ def _bucket_and_prefix(source: str, location: str | None) -> tuple[str, str] | N
     return found[1], f"{found[2]}/" if found[2] else ""
 
 
-def _project_root() -> Path:
+def _project_root() -> "os.PathLike[str]":
+    from pathlib import Path
+
     here = Path.cwd()
     for folder in (here, *here.parents):
         if (folder / "pyproject.toml").exists() or (folder / ".git").exists():

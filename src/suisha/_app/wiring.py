@@ -1,17 +1,16 @@
 """What an app shares with its jobs and queues."""
 
 import asyncio
-from collections.abc import Callable, Coroutine
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING
 
 from .._core import io
 from .._core.clock import Clock
 from .registry import Registry
-from .runtime import Runtime
 from .settings import Given, Settings, resolve
 
-Upkeep = Callable[[Runtime], Coroutine[Any, Any, None]]
+if TYPE_CHECKING:
+    from .runtime import Runtime
 
 
 class Wiring:
@@ -21,9 +20,7 @@ class Wiring:
         self.given = given
         self.registry = registry
         self.clock = Clock()
-        self.runtime = io.PerProcess(
-            lambda: Runtime(given, self.settings, registry.hooks, self.clock)
-        )
+        self.runtime = io.PerProcess(self._start)
         self._addresses: dict[str, str] = {}
 
     @cached_property
@@ -35,14 +32,17 @@ class Wiring:
             self._addresses[queue] = self.settings.address(queue)
         return self._addresses[queue]
 
-    def tend(self, upkeep: Upkeep) -> None:
+    def tend(self, *, close: bool) -> None:
         """Flush or close the runtime, if this process has one."""
         if runtime := self.runtime.existing:
-            runtime.services.events.refuse_inside_hook()
             runtime.services.events.refuse_to_block_hooks()
-            io.wait(io.submit(upkeep(runtime)))
+            io.wait(runtime.tend(close=close))
 
-    async def atend(self, upkeep: Upkeep) -> None:
+    async def atend(self, *, close: bool) -> None:
         if runtime := self.runtime.existing:
-            runtime.services.events.refuse_inside_hook()
-            await asyncio.wrap_future(io.submit(upkeep(runtime)))
+            await asyncio.wrap_future(runtime.tend(close=close))
+
+    def _start(self) -> "Runtime":
+        from .runtime import Runtime
+
+        return Runtime(self.given, self.settings, self.registry.hooks, self.clock)

@@ -19,8 +19,8 @@ _LOOK_EVERY = 0.02
 
 
 class LocalBroker:
-    def __init__(self, folder: Path, clock: Clock) -> None:
-        self._database = Database(folder / "broker.sqlite3", local_queue.MIGRATIONS)
+    def __init__(self, folder: str, clock: Clock) -> None:
+        self._database = Database(Path(folder, "broker.sqlite3"), local_queue.MIGRATIONS)
         self._clock = clock
 
     async def send(self, queue: str, messages: Sequence[Outgoing]) -> list[str | BrokerError]:

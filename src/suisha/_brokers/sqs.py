@@ -5,7 +5,6 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
-from urllib.parse import urlsplit
 
 import msgspec
 
@@ -136,7 +135,7 @@ class SqsBroker:
             region = await self._client.region(region_name)
             return _Place(region, name, f"{region.url.rstrip('/')}/{account}/{name}")
         if name != queue:
-            found = _REGION_IN_HOST.search(urlsplit(queue).hostname or "")
+            found = _REGION_IN_HOST.search(queue.split("/")[2])
             return _Place(await self._client.region(found[1] if found else None), name, queue)
         place = _Place(await self._client.region(None), name)
         try:

@@ -3,6 +3,7 @@
 import time
 from contextlib import AbstractContextManager, nullcontext
 
+from msgspec.structs import asdict
 from rich.console import Console
 from rich.live import Live
 from rich.progress_bar import ProgressBar
@@ -25,7 +26,7 @@ def shown(drain: Drain) -> AbstractContextManager[object]:
     def line() -> Table:
         spent, row = time.monotonic() - began, Table.grid(padding=(0, 2))
         bar = ProgressBar(total=budget, completed=spent, width=20)
-        row.add_row(bar, f"{spent:.0f} of {budget:g} s", tally(vars(drain.report)))
+        row.add_row(bar, f"{spent:.0f} of {budget:g} s", tally(asdict(drain.report)))
         return row
 
     if not console.is_terminal:
@@ -35,4 +36,4 @@ def shown(drain: Drain) -> AbstractContextManager[object]:
 
 
 def ending(report: Report) -> str:
-    return f"{_ENDINGS[report.reason]}: {tally(vars(report))}."
+    return f"{_ENDINGS[report.reason]}: {tally(asdict(report))}."

@@ -2,28 +2,27 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
-from dataclasses import dataclass, field
 from typing import Any
+
+from msgspec import Struct
 
 from .retry import Retry
 
 Call = Callable[[], Any]
 
 
-@dataclass(frozen=True, kw_only=True)
-class Consuming:
+class Consuming(Struct, frozen=True, kw_only=True):
     """Which messages a consumer takes, and how it wants them."""
 
     read: Callable[[str], Sequence[Any]]
     """Decodes a body into its values. It may run user code, such as validators."""
-    when: Mapping[str, frozenset[object]] = field(default_factory=dict)
+    when: Mapping[str, frozenset[object]] = {}
     unwrap: bool = True
     batch: int | None = None
     window: float = 0
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
-class HandlerSpec:
+class HandlerSpec(Struct, frozen=True, kw_only=True, eq=False):
     name: str
     queue: str
     is_async: bool
@@ -34,8 +33,7 @@ class HandlerSpec:
     consuming: Consuming | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
-class QueueSpec:
+class QueueSpec(Struct, frozen=True, kw_only=True):
     name: str
     address: str = ""
     """What the broker knows it by: its real name, URL or ARN."""
@@ -47,8 +45,7 @@ class QueueSpec:
     """A message that fails for good holds its FIFO group up, in place of being dead-lettered."""
 
 
-@dataclass(frozen=True)
-class Wrapper:
+class Wrapper(Struct, frozen=True):
     """A middleware or a lifespan: a generator function, made a context manager."""
 
     name: str
@@ -56,13 +53,12 @@ class Wrapper:
     open: Callable[..., AbstractContextManager[Any] | AbstractAsyncContextManager[Any]]
 
 
-@dataclass(frozen=True, kw_only=True)
-class Plan:
+class Plan(Struct, frozen=True, kw_only=True):
     """The queues that one worker serves, and what it runs on them."""
 
     queues: Sequence[QueueSpec]
     retry: Retry
-    jobs: Mapping[str, HandlerSpec] = field(default_factory=dict)
+    jobs: Mapping[str, HandlerSpec] = {}
     """Every job of the app, since `using(queue=...)` may send one to any queue."""
     consumers: Sequence[HandlerSpec] = ()
     middleware: Sequence[Wrapper] = ()

@@ -7,9 +7,10 @@ import threading
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from concurrent.futures import Future
 from contextvars import ContextVar
-from dataclasses import dataclass
 from functools import partial
 from typing import Literal
+
+from msgspec import Struct
 
 from .._core import io
 from .._core.errors import SuishaError
@@ -26,8 +27,7 @@ _MAX_BEHIND = 50_000
 _in_hook = ContextVar("suisha.in_hook", default=False)
 
 
-@dataclass(frozen=True, kw_only=True, slots=True)
-class Event:
+class Event(Struct, frozen=True, kw_only=True):
     """What an `on` hook is given. A `broker_error` has only its `error`."""
 
     status: EventName

@@ -1,18 +1,18 @@
 """Where log lines are written, and the wording that they share."""
 
 import logging
+import os
 import threading
 import traceback
 from concurrent.futures import Future
 from functools import partial
-from pathlib import Path
 from types import TracebackType
 
 from .._core import io
 from .._core.threads import Threads
 
 _MAX_BEHIND = 10_000
-_OWN_CODE = str(Path(__file__).parents[1] / "_")
+_OWN_CODE = os.path.join(os.path.dirname(os.path.dirname(__file__)), "_")
 
 
 class _Writer:

@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from email.utils import parsedate_to_datetime
 from typing import TYPE_CHECKING
 
 from .._core import io
@@ -11,7 +10,6 @@ from .._core.outage import log
 from . import refusals
 from .credentials import Credentials
 from .sdk import Sdk
-from .signing import Signer
 
 if TYPE_CHECKING:
     from .http import Http
@@ -73,6 +71,8 @@ class Client:
 
     def _correct_clock(self, date: str | None, signed_at: float) -> bool:
         """Whether the request was signed with a wrong time, which is now put right."""
+        from email.utils import parsedate_to_datetime
+
         try:
             server_time = parsedate_to_datetime(date or "").timestamp()
         except ValueError:
@@ -89,6 +89,7 @@ class Region:
 
     def __init__(self, sdk: Sdk, name: str | None) -> None:
         from . import http
+        from .signing import Signer
 
         endpoint = sdk.endpoint(name)
         self.name = endpoint.region

@@ -5,8 +5,7 @@ import time
 from functools import partial
 
 from .._core import io
-from .sdk import Sdk
-from .signing import Keys
+from .sdk import Keys, Sdk
 
 _RECHECK_AFTER = 30
 """Far less than the 15 minutes before expiry at which botocore starts to refresh."""

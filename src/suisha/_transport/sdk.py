@@ -8,15 +8,23 @@ import ssl
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
+
+from msgspec import Struct
 
 from .._core.errors import BrokerError, describe
-from .signing import Keys
 
 
-@dataclass(frozen=True)
-class Endpoint:
+class Keys(NamedTuple):
+    access_key: str
+    secret_key: str
+    token: str | None
+
+    def __repr__(self) -> str:
+        return f"Keys({self.access_key})"
+
+
+class Endpoint(Struct, frozen=True):
     url: str
     region: str
     proxy: str | None

@@ -3,20 +3,12 @@
 import hashlib
 import hmac
 import time
-from typing import NamedTuple
 from urllib.parse import quote, urlsplit
+
+from .sdk import Keys
 
 _CONTENT_TYPE = "application/x-amz-json-1.0"
 _DEFAULT_PORTS = {"http": ":80", "https": ":443"}
-
-
-class Keys(NamedTuple):
-    access_key: str
-    secret_key: str
-    token: str | None
-
-    def __repr__(self) -> str:
-        return f"Keys({self.access_key})"
 
 
 class Signer:

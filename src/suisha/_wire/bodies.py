@@ -7,8 +7,7 @@ from typing import Any
 from .._core import sqs
 from .._core.errors import ArgumentError, ConfigError
 from .._core.message import Message
-from ..aws import EventBridgeEvent, S3Event
-from . import annotations, codec, events, fidelity, text
+from . import annotations, codec, fidelity, text
 from .codec import BAD_VALUE
 
 Reader = Callable[[str], Sequence[Any]]
@@ -62,12 +61,10 @@ def _decoder(annotation: Any) -> Reader:
 
 
 def _json_decoder(annotation: Any) -> Reader:
-    if annotation is S3Event:
-        return events.s3_events
-    if (typing.get_origin(annotation) or annotation) is EventBridgeEvent:
-        [detail] = typing.get_args(annotation) or [Any]
-        decode_detail = None if detail is S3Event else _json(detail)
-        return lambda body: (events.bus_event(body, decode_detail),)
+    if _is_aws_event(typing.get_origin(annotation) or annotation):
+        from . import events
+
+        return events.reader(annotation, _json)
     decode = _json(annotation)
     return lambda body: (decode(body),)
 
@@ -79,9 +76,14 @@ def _json(annotation: Any) -> Callable[[Any], Any]:
                 "Message cannot stand here. For a list of them, give the consumer batch=...; "
                 "give a stream the value's own type."
             )
-        if part is S3Event or part is EventBridgeEvent:
+        if _is_aws_event(part):
             raise ConfigError(
                 f"{part.__name__} cannot stand inside another type. For several kinds of event, "
                 "write EventBridgeEvent[A | B]."
             )
     return codec.for_type(annotation, round_trip=False).decode
+
+
+def _is_aws_event(part: Any) -> bool:
+    """Told without importing `suisha.aws`, which most cold starts can do without."""
+    return isinstance(part, type) and part.__module__ == "suisha.aws"

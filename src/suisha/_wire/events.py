@@ -1,6 +1,7 @@
 """S3 notifications and EventBridge events, to their public types."""
 
-from collections.abc import Callable
+import typing
+from collections.abc import Callable, Sequence
 from datetime import datetime
 from typing import Any, Literal
 from urllib.parse import unquote_plus
@@ -61,7 +62,17 @@ _decode_subject = msgspec.json.Decoder(_Subject).decode
 _decode_bus = msgspec.json.Decoder(_BusEvent).decode
 
 
-def s3_events(body: str) -> list[S3Event]:
+def reader(
+    annotation: Any, decoder_for: Callable[[Any], Callable[[Raw], Any]]
+) -> Callable[[str], Sequence[Any]]:
+    if annotation is S3Event:
+        return _s3_events
+    [detail] = typing.get_args(annotation) or [Any]
+    decode = None if detail is S3Event else decoder_for(detail)
+    return lambda body: (_bus_event(body, decode),)
+
+
+def _s3_events(body: str) -> list[S3Event]:
     """One for each record, and none for the test event that S3 sends on set-up."""
     parsed = _decode_s3(body)
     if parsed.records is not None:
@@ -73,10 +84,10 @@ def s3_events(body: str) -> list[S3Event]:
         return []
     if parsed.source != "aws.s3":
         raise ValueError("It has no `Records`, and is not an EventBridge event from S3")
-    return [bus_event(body, None).detail]
+    return [_bus_event(body, None).detail]
 
 
-def bus_event(body: str, decode: Callable[[Raw], Any] | None) -> EventBridgeEvent[Any]:
+def _bus_event(body: str, decode: Callable[[Raw], Any] | None) -> EventBridgeEvent[Any]:
     """With no `decode`, the detail is an `S3Event`."""
     event = _decode_bus(body)
     try:

@@ -6,8 +6,9 @@ import threading
 from collections.abc import AsyncIterator
 from concurrent.futures import Future
 from contextlib import AbstractContextManager, AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass
 from typing import Any
+
+from msgspec import Struct
 
 from .._core import io
 from .._core.specs import Wrapper
@@ -16,8 +17,7 @@ from .._telemetry import logs
 from .._telemetry.events import Events
 
 
-@dataclass(frozen=True)
-class Host:
+class Host(Struct, frozen=True):
     loop: asyncio.AbstractEventLoop
     thread_id: int
     threads: Threads

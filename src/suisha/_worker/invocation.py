@@ -7,8 +7,9 @@ import sys
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from dataclasses import asdict, replace
 from typing import Any, NoReturn
+
+from msgspec.structs import asdict, replace
 
 from .._core import io
 from .._core.errors import ConfigError, SuishaError

@@ -1,7 +1,8 @@
 """One queue's way to an outlet and back: receiver, leases, router, lanes, settler."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from .._core import sqs
 from .._core.outcomes import HAND_BACK

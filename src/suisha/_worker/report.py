@@ -4,8 +4,9 @@ import logging
 import time
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Literal
+
+from msgspec import Struct
 
 from .._core.outcomes import Kind, Outcome
 from .._telemetry.events import Event, EventName, Events
@@ -21,8 +22,7 @@ _OVERRUN_SLACK = 1
 Reason = Literal["empty", "budget", "limit"]
 
 
-@dataclass(frozen=True)
-class Report:
+class Report(Struct, frozen=True):
     """How many runs of a drain ended in each way, and why the drain did."""
 
     success: int

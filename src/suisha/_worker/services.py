@@ -3,8 +3,9 @@
 import asyncio
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass, field
 from typing import Protocol
+
+from msgspec import Struct, field
 
 from .._brokers.protocol import Broker
 from .._core.clock import Clock
@@ -20,15 +21,14 @@ from .horizon import Horizon
 from .report import Reporter
 
 
-@dataclass(frozen=True)
-class Services:
+class Services(Struct, frozen=True):
     broker: Broker
     outbox: Outbox
     outage: Outage
     events: Events
     clock: Clock
     attempts: Attempts = field(default_factory=Attempts)
-    closers: list[Callable[[], Future[None]]] = field(default_factory=list)
+    closers: list[Callable[[], Future[None]]] = []
     """What the app is to close before its connections."""
 
     async def flush(self) -> None:
@@ -38,8 +38,7 @@ class Services:
         await asyncio.wrap_future(logs.flushed())
 
 
-@dataclass(frozen=True)
-class Works:
+class Works(Struct, frozen=True):
     plan: Plan
     services: Services
     crew: Crew

@@ -1,8 +1,9 @@
 """Carries out an outcome. A message is deleted only after success or a confirmed copy."""
 
 import asyncio
-from dataclasses import replace
 from functools import partial
+
+from msgspec.structs import replace
 
 from .._core import sqs
 from .._core.batcher import PATIENCE

@@ -6,24 +6,21 @@ import logging
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import TYPE_CHECKING
 
 from .._core import io
 from .._core.specs import Plan
 from . import signals
+from .engine import Engine
 from .horizon import Horizon
 from .hosting import Host, hosted
 from .services import Services
-
-if TYPE_CHECKING:
-    from .engine import Engine
 
 log = logging.getLogger("suisha")
 
 
 class Shift:
     def __init__(
-        self, plan: Plan, services: Services, horizon: Horizon, make: Callable[[Host], "Engine"]
+        self, plan: Plan, services: Services, horizon: Horizon, make: Callable[[Host], Engine]
     ) -> None:
         self.ready: Future[None] = io.promise()
         self._lifespan = plan.lifespan

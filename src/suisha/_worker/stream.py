@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future
 from functools import partial
-from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 from .._core import io
 from .._core.batcher import PATIENCE
@@ -19,9 +19,7 @@ from . import verdicts
 from .held import Held
 from .horizon import Horizon
 from .services import Services
-
-if TYPE_CHECKING:
-    from .streaming import StreamEngine
+from .streaming import StreamEngine
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -93,7 +91,7 @@ class Stream(Generic[T_co]):
         return found
 
     @property
-    def _engine(self) -> "StreamEngine":
+    def _engine(self) -> StreamEngine:
         if self._opened is None:
             raise SuishaError("Open the stream first: with app.stream(...) as stream.")
         return self._opened
@@ -101,8 +99,6 @@ class Stream(Generic[T_co]):
     @contextlib.contextmanager
     def _opening(self) -> Iterator[list[Future[None]]]:
         """Gives the futures of which one resolves when the start has ended, well or badly."""
-        from .streaming import StreamEngine
-
         if self._opened:
             raise SuishaError("A stream opens once. Call app.stream() again for a new one.")
         engine = self._opened = StreamEngine(*self._prepare(), self._limit, self._horizon)
@@ -134,6 +130,6 @@ class Stream(Generic[T_co]):
         return None
 
 
-def _settle_if_whole(engine: "StreamEngine", held: Held) -> None:
+def _settle_if_whole(engine: StreamEngine, held: Held) -> None:
     if all(message._verdict for message in held.messages):
         engine.settle(held, DONE)

@@ -1,7 +1,7 @@
 """Messages that may be killing their workers run one at a time, so the innocent get through."""
 
-import hashlib
 import logging
+import random
 import time
 
 from .._core.outcomes import DONE
@@ -65,7 +65,5 @@ def _rank(run: Run) -> int:
     """
     delivery = run.messages[0].delivery
     shuffle, reverse = divmod(delivery.receive_count, 2)
-    rank = int.from_bytes(
-        hashlib.blake2b(f"{shuffle}{delivery.id}".encode(), digest_size=8).digest()
-    )
+    rank = random.Random(f"{shuffle}{delivery.id}").getrandbits(64)
     return -rank if reverse else rank

@@ -4,17 +4,16 @@ import asyncio
 import logging
 from collections.abc import Callable
 from types import TracebackType
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 from .._core.batcher import PATIENCE
 from .._core.errors import SuishaError
 from .._core.specs import Plan
 from .._telemetry.logs import show_logs
+from .handling import HandlerEngine
 from .horizon import Horizon
 from .services import Services
-
-if TYPE_CHECKING:
-    from .shift import Shift
+from .shift import Shift
 
 log = logging.getLogger("suisha")
 
@@ -65,10 +64,7 @@ class Worker:
             self._body.uncancel()
         await self._leave()
 
-    def _begin(self) -> "Shift":
-        from .handling import HandlerEngine
-        from .shift import Shift
-
+    def _begin(self) -> Shift:
         if self._used:
             raise SuishaError("A worker runs once. Call app.worker() again for a new one.")
         self._used = True
