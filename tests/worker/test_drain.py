@@ -84,6 +84,7 @@ def test_it_returns_in_time_even_if_a_handler_hangs(lab, app, name):
     finish.set()
     assert (report, 5 < spent < 6, 3 < left[0] < 6) == (Report(0, 0, 0, "budget"), True, True)
     assert released == (name == "awaits")
+    wait_for(lambda: not lab.ledger("default")["in_flight"])
 
 
 def test_a_batch_does_not_wait_out_a_long_window_nor_a_group_its_backoff(local):
