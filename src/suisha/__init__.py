@@ -11,6 +11,7 @@ from ._core.errors import (
     EnqueueError,
     JobTimeout,
     SuishaError,
+    UnfinishedRecords,
 )
 from ._core.message import Message
 from ._core.retry import Reject, Retry, Snooze
@@ -37,6 +38,7 @@ __all__ = [
     "Snooze",
     "Stream",
     "SuishaError",
+    "UnfinishedRecords",
     "Worker",
     "aws",
     "current",

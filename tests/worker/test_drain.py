@@ -9,7 +9,7 @@ import time
 
 import pytest
 
-from suisha import BrokerError, ConfigError, Report, Retry, current
+from suisha import BrokerError, ConfigError, Report, Retry, SuishaError, current
 from tests.support import depth, job_body, wait_for
 
 
@@ -119,11 +119,29 @@ def test_adrain_runs_on_the_callers_loop_and_a_cancel_ends_it_in_order(lab, app)
     assert (lab.ledger("default")["in_flight"], lab.ledger("default")["left"] > 50) == (0, True)
 
 
-def test_a_broker_that_never_answers_is_an_error_not_an_empty_report(lab, app):
+@pytest.mark.parametrize("fault", ["error_rate", "hang_rate"])
+def test_a_broker_that_never_answers_is_an_error_not_an_empty_report(lab, app, fault):
     app.job(name="job")(lambda: None).enqueue()
-    lab.set(error_rate=1)
+    lab.set(**{fault: 1})
     with pytest.raises(BrokerError, match="No queue could be read in the time given"):
         app.drain(budget=2)
+
+
+def test_one_slow_run_does_not_end_the_drain(local):
+    local.consumer("q", name="c")(lambda body: time.sleep(3.2 * (body == "slow")))
+    local.queue("q").send("slow")
+    local.queue("q").send_many(["quick"] * 5)
+    assert local.drain(budget=7, margin=0, concurrency=1).success == 6
+
+
+def test_a_lifespan_that_never_starts_is_an_error(local):
+    @local.lifespan
+    async def hangs():
+        yield await asyncio.sleep(600)
+
+    local.job(name="job")(lambda: None)
+    with pytest.raises(SuishaError, match="lifespan did not start"):
+        local.drain(budget=1)
 
 
 def test_a_margin_that_leaves_no_time_is_refused(app):

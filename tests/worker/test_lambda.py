@@ -13,7 +13,16 @@ from types import SimpleNamespace
 import pytest
 
 from lambdalab import RuntimeApi, sqs_event
-from suisha import App, ArgumentError, ConfigError, Message, Retry, SuishaError, current
+from suisha import (
+    App,
+    ArgumentError,
+    ConfigError,
+    Message,
+    Retry,
+    SuishaError,
+    UnfinishedRecords,
+    current,
+)
 from tests.support import ROOT, job_body, wait_for
 
 
@@ -219,7 +228,7 @@ def test_the_lifespan_opens_once_and_again_only_if_it_failed(app, push):
     with pytest.raises(AssertionError):
         handler(event, seconds(30))
     handler(event, seconds(30))
-    handler(event, seconds(30))
+    app.lambda_handler()(event, seconds(30))
     assert states == [(2, True), (2, True)]
 
 
@@ -251,21 +260,66 @@ def test_all_has_arrived_when_the_process_is_frozen_and_it_works_after_the_thaw(
     assert "broker is failing" not in process.output()
 
 
-@pytest.mark.parametrize("event", ["pushed", "scheduled"])
+@pytest.mark.parametrize("event", ["pushed", "scheduled", "to_thread"])
 def test_a_stuck_thread_ends_the_process_once_the_rest_is_settled(
-    lab, runtime, project, push, event
+    lab, runtime, project, push, event, monkeypatch
 ):
+    monkeypatch.setenv("CASE", event)
     project.write("""
-        app.consumer("default", name="c")(lambda body: body == "stuck" and time.sleep(600))
+        def plain(body):
+            time.sleep(600 * (body == "stuck"))
+
+        async def to_thread(body):
+            await asyncio.to_thread(plain, body)
+
+        app.consumer("default")(globals().get(os.environ["CASE"], plain))
         handler = app.lambda_handler(partial_batch=True)
     """)
     process = runtime.start("handler")
     runtime.invoke({})
     lab.fill("default", ["fine", "stuck"])
-    runtime.begin(push() if event == "pushed" else {}, 4)
+    runtime.begin({} if event == "scheduled" else push(), 4)
     assert process.wait(30) == 1
-    assert (list(left(lab)), left(lab)["stuck"] > 5) == (["stuck"], True)
+    assert (list(left(lab)), left(lab)["stuck"] > 5) == (["stuck"], event != "to_thread")
     assert "would thaw beside its own retry" in process.output()
+
+
+def test_a_stuck_hook_does_not_hold_up_later_invocations(app, push):
+    finish, seen = threading.Event(), []
+    app.consumer("default", name="c")(lambda _: None)
+    app.on("success")(lambda event: seen.append(1) or len(seen) > 1 or finish.wait(60))
+    handler, event = app.lambda_handler(), push("a")
+    handler(event, seconds(1))
+    handler(event, seconds(30))
+    assert (len(seen), handler.__name__) == (2, "handler")
+    finish.set()
+
+
+def test_finished_fifo_records_are_deleted_in_order_or_not_at_all(lab, app, push):
+    lab.create("q.fifo")
+    app.consumer("q.fifo", name="c")(lambda n: 1 / (9 - int(n)))
+    ids = {"MessageGroupId": "g"}
+    entries = [{"MessageBody": n, "MessageDeduplicationId": n, **ids} for n in "123456789"]
+    event = push(*entries, queue="q.fifo")
+    event["Records"][2]["receiptHandle"] = "no good"
+    with pytest.raises(UnfinishedRecords):
+        app.lambda_handler()(event, seconds(30))
+    assert list(left(lab, "q.fifo")) == list("3456789")
+
+
+def test_a_record_that_had_no_time_to_start_keeps_its_attempts(app, push):
+    attempts = []
+    app.consumer("default", name="c")(lambda _: attempts.append(current().attempt) or time.sleep(2))
+    handler = app.lambda_handler(concurrency=1)
+    with pytest.raises(UnfinishedRecords, match="1 of 2"):
+        handler(push("a", "b"), seconds(4))
+    handler(push(), seconds(30))
+    assert attempts == [1, 1]
+
+
+def test_only_true_turns_partial_responses_on(app):
+    with pytest.raises(ConfigError, match="must be True or False"):
+        app.lambda_handler(partial_batch="false")
 
 
 def test_a_cold_start_loads_no_sdk_and_writes_no_file(project, push):

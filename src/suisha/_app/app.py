@@ -322,12 +322,18 @@ class App:
         """
         from .._worker.invocation import LambdaHandler
 
-        return LambdaHandler(
+        door = LambdaHandler(
             self._preparer(queues),
             checks.count("concurrency", concurrency),
             partial_batch,
             None if margin is None else checks.seconds("margin", margin),
         )
+
+        def handler(event: Any, context: Any = None) -> dict[str, Any] | None:
+            """A plain function, since tracers and loggers expect to wrap one."""
+            return door.invoke(event, context)
+
+        return handler
 
     def flush(self) -> None:
         """Wait for sends that are under way, and for the hooks to catch up."""

@@ -43,8 +43,8 @@ class Runtime:
         return io.submit(self._close() if close else self.services.flush())
 
     async def _close(self) -> None:
-        for close in self.services.closers:
-            await asyncio.wrap_future(close())
+        if host := self.services.standing_host:
+            await asyncio.wrap_future(host.close())
         await self.services.flush()
         await self.services.broker.close()
         self.services.events.close()

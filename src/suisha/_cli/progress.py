@@ -15,6 +15,7 @@ from .._worker.report import Report, tally
 _ENDINGS = {
     "empty": "The queues are empty",
     "budget": "The time is up",
+    "stopped": "Stopped",
     "limit": "The limit is reached",
 }
 

@@ -61,6 +61,10 @@ class EnqueueError(SuishaError):
         self.uncertain = list(uncertain)
 
 
+class UnfinishedRecords(SuishaError):
+    """Fails a Lambda invocation on purpose, so that Lambda deletes none of its records."""
+
+
 def describe(error: BaseException) -> str:
     """`Type: text`, even for an exception whose `__str__` is broken."""
     try:

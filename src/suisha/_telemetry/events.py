@@ -70,6 +70,11 @@ class Events:
         """Resolves when the hooks have seen every event so far."""
         return self._thread.submit(lambda: None) if self._used else io.kept()
 
+    def leave_behind(self) -> None:
+        """Later events get a new thread, and do not wait for a hook that is stuck."""
+        stuck, self._thread, self._used = self._thread, Threads("suisha-events"), False
+        stuck.close()
+
     def refuse_inside_hook(self) -> None:
         if _in_hook.get():
             raise SuishaError("A hook cannot flush or close its app: it would wait for itself.")

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from .._core import checks
 from .._core.checks import Duration
+from .._core.errors import SuishaError
 from .._core.specs import Plan
 from .draining import DrainEngine
 from .horizon import Budget
@@ -45,13 +46,13 @@ class Drain:
 
     @property
     def report(self) -> Report:
-        return self._engine.report if self._engine else Report(0, 0, 0, "budget")
+        return self._engine.report if self._engine else Report(0, 0, 0, "stopped")
 
     def run(self) -> Report:
         """A signal ends the drain in order, and then has the effect that it would have had."""
         if number := self._shift.run():
             signal.raise_signal(number)
-        return self.report
+        return self._final_report()
 
     async def arun(self) -> Report:
         serving = asyncio.create_task(self._shift.serve(), name="suisha")
@@ -61,4 +62,9 @@ class Drain:
             self.horizon.stop()
             await asyncio.shield(serving)
             raise
+        return self._final_report()
+
+    def _final_report(self) -> Report:
+        if self.horizon.ran_out and not self._engine:
+            raise SuishaError("The lifespan did not start within the budget.")
         return self.report

@@ -29,7 +29,7 @@ class DrainEngine(HandlerEngine):
         # A group that rests runs again without a receive, which is where the quota is kept.
         horizon.longest_rest = 0 if quota else SHORT_WAIT
         self._quota = quota or math.inf
-        self._reason: Reason = "budget"
+        self._reason: Reason = "stopped"
         self._quiet_since: float | None = 0
         """Since when nothing has been held. Only a poll that began later proves a queue empty."""
 
@@ -37,7 +37,8 @@ class DrainEngine(HandlerEngine):
     def report(self) -> Report:
         """So far, from any thread."""
         counts = self._works.reporter.counts
-        return Report(counts["success"], counts["retrying"], counts["failed"], self._reason)
+        reason = "budget" if self._horizon.ran_out else self._reason
+        return Report(counts["success"], counts["retrying"], counts["failed"], reason)
 
     def _step(self) -> None:
         self._suspects.advance()
@@ -60,6 +61,6 @@ class DrainEngine(HandlerEngine):
 
     def _conclude(self) -> None:
         super()._conclude()
-        error = self._works.services.outage.last_error
-        if error and not any(line.receiver.has_worked for line in self._lines):
+        if self._horizon.ran_out and not any(line.receiver.has_worked for line in self._lines):
+            error = self._works.services.outage.last_error or "No answer came."
             raise BrokerError(f"No queue could be read in the time given. {error}", transient=True)

@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable, Sequence
 
+from .._core.outcomes import HAND_BACK
 from .._core.specs import HandlerSpec, QueueSpec
 from .._core.sqs import QueueInfo
 from .gatherer import Gatherer
@@ -125,14 +126,20 @@ class Feed:
 
     def _finished(self, run: Run) -> None:
         self._pace.record(run.duration or 0)
+        if run.messages[0].outcome is HAND_BACK:
+            self._excuse(run)
         self.line.take_back(run.messages)
 
     def _hand_back(self, unwanted: Callable[[Run], bool]) -> None:
         for run in self._slots.withdraw(self.share, unwanted):
-            for held in run.messages:
-                if held.in_place and held.lane is None:
-                    self._attempts.remember(held, failed=False)
+            self._excuse(run)
             self.line.hand_back(run.messages)
+
+    def _excuse(self, run: Run) -> None:
+        """On a FIFO queue, the lane does this."""
+        for held in run.messages:
+            if held.in_place and held.lane is None:
+                self._attempts.remember(held, failed=False)
 
 
 def _unit_of(handler: HandlerSpec | None) -> int:

@@ -21,10 +21,12 @@ class Horizon:
 
     longest_rest = longest_window = math.inf
     """For a FIFO group's backoff to be sat out, and for a batch to fill."""
+    runs_to_judge_by = 3
+    """Before a handler's past is taken to show that it would not finish in time."""
 
     def __init__(self, grace: float) -> None:
         self.grace = grace
-        self.stopping = False
+        self.stopping = self.ran_out = False
         self.deadline: float | None = None
         self.stopped: Future[None] = io.promise()
         self.flush_time = min(_FLUSH_TIME, grace / 2)
@@ -79,15 +81,20 @@ class Budget(Horizon):
 
     def admits(self, handler: object) -> bool:
         """Nor does one start that its own recent runs say cannot finish."""
-        now, needed = time.monotonic(), min(tuple(self._durations[handler]), default=0)
+        now, recent = time.monotonic(), tuple(self._durations[handler])
+        needed = min(recent) if len(recent) >= self.runs_to_judge_by else 0
         if now >= self._last_start or now + needed > self._end - self.flush_time:
-            self._start_no_more()
+            self._run_out()
         return not self.stopping
 
     def record(self, handler: object, duration: float) -> None:
         self._durations[handler].append(duration)
 
+    def _run_out(self) -> None:
+        self.ran_out |= not self.stopping
+        self._start_no_more()
+
     def _set_timer(self) -> None:
         wait = self._last_start - time.monotonic()
-        timer = asyncio.get_running_loop().call_later(wait, self._start_no_more)
+        timer = asyncio.get_running_loop().call_later(wait, self._run_out)
         self.stopped.add_done_callback(lambda _: io.call(timer.cancel))

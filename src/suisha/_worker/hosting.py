@@ -3,10 +3,10 @@
 import asyncio
 import contextvars
 import threading
-from collections.abc import AsyncIterator
-from concurrent.futures import Future
+from collections.abc import AsyncIterator, Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, AsyncExitStack, asynccontextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 from msgspec import Struct
 
@@ -15,6 +15,9 @@ from .._core.specs import Wrapper
 from .._core.threads import Threads
 from .._telemetry import logs
 from .._telemetry.events import Events
+from .context import running
+
+T = TypeVar("T")
 
 
 class Host(Struct, frozen=True):
@@ -58,12 +61,29 @@ async def _off_loop(manager: AbstractContextManager[Any]) -> AsyncIterator[Any]:
         thread.close()
 
 
+class _WatchedExecutor(ThreadPoolExecutor):
+    """Cancelling a handler does not stop what it has passed to `asyncio.to_thread`."""
+
+    def __init__(self, unfinished: set[Future[Any]]) -> None:
+        super().__init__(thread_name_prefix="asyncio")
+        self._unfinished = unfinished
+
+    def submit(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
+        future = super().submit(function, *args, **kwargs)
+        if running.get(None):
+            self._unfinished.add(future)
+            future.add_done_callback(self._unfinished.discard)
+        return future
+
+
 class StandingHost:
     """A host on a thread of its own, which stays open from one use to the next."""
 
     def __init__(self, lifespan: Wrapper | None, events: Events) -> None:
         self._lifespan = lifespan
         self._events = events
+        self.on_threads: set[Future[Any]] = set()
+        """What async handlers have left running on the loop's executor."""
         self._opened: Future[Host] | None = None
         self._closing = self._closed = io.kept()
 
@@ -82,6 +102,8 @@ class StandingHost:
         return self._closed
 
     async def _stand(self, opened: Future[Host], closing: Future[None]) -> None:
+        loop = asyncio.get_running_loop()
+        loop.set_default_executor(_WatchedExecutor(self.on_threads))
         try:
             async with hosted(self._lifespan, self._events) as host:
                 opened.set_result(host)
@@ -94,5 +116,4 @@ class StandingHost:
             else:
                 opened.set_exception(error)
         finally:
-            loop = asyncio.get_running_loop()
             loop.call_soon(loop.stop)

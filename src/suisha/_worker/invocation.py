@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 from msgspec.structs import asdict, replace
 
 from .._core import io
-from .._core.errors import ConfigError, SuishaError
+from .._core.errors import ConfigError, SuishaError, UnfinishedRecords
 from .._core.specs import Plan, QueueSpec
 from .._core.sqs import Delivery, name_in
 from .._telemetry import logs
@@ -28,10 +28,6 @@ log = logging.getLogger("suisha")
 _LONGEST_INVOCATION = 900
 
 
-class UnfinishedRecords(SuishaError):
-    """Fails the invocation, so that Lambda deletes nothing."""
-
-
 class LambdaHandler:
     def __init__(
         self,
@@ -40,13 +36,15 @@ class LambdaHandler:
         partial_batch: bool,
         margin: float | None,
     ) -> None:
+        if not isinstance(partial_batch, bool):
+            raise ConfigError(f"partial_batch={partial_batch!r} must be True or False.")
         self._prepare = prepare
         self._kept: tuple[Plan, Services, StandingHost] | None = None
         self._concurrency = concurrency
         self._partial_batch = partial_batch
         self._margin = margin
 
-    def __call__(self, event: object, context: Any = None) -> dict[str, Any] | None:
+    def invoke(self, event: object, context: Any = None) -> dict[str, Any] | None:
         seconds = context.get_remaining_time_in_millis() / 1000 if context else _LONGEST_INVOCATION
         horizon = Budget(seconds, self._margin, seconds)
         try:
@@ -73,8 +71,12 @@ class LambdaHandler:
         finished: set[str] = set()
         if known := [queue for queue in queues.values() if queue]:
             engine = PushEngine(
-                *(replace(plan, queues=known), services, self._host(horizon)),
-                *(self._concurrency, horizon, batch),
+                replace(plan, queues=known),
+                services,
+                self._host(horizon),
+                self._concurrency,
+                horizon,
+                batch,
                 reports=self._partial_batch,
                 doomed=bool(strays),
             )
@@ -93,7 +95,7 @@ class LambdaHandler:
         if unfinished:
             raise UnfinishedRecords(
                 f"{len(unfinished)} of {len(ids)} records must come back, so this invocation fails "
-                "on purpose, having deleted the rest. If the mapping has ReportBatchItemFailures, "
+                "on purpose and deletes the rest itself. With ReportBatchItemFailures on, "
                 "partial_batch=True does the same without an error."
             )
         return None
@@ -101,8 +103,8 @@ class LambdaHandler:
     def _prepared(self) -> tuple[Plan, Services, StandingHost]:
         if self._kept is None:
             plan, services = self._prepare()
-            host = StandingHost(plan.lifespan, services.events)
-            services.closers.append(host.close)
+            host = services.standing_host or StandingHost(plan.lifespan, services.events)
+            services.standing_host = host
             self._kept = plan, services, host
         return self._kept
 
@@ -127,7 +129,10 @@ def _see_through(engine: HandlerEngine, services: Services, horizon: Budget) -> 
     _ends_by(engine.closed, horizon.deadline)
     if not _ends_by(io.submit(services.flush()), horizon.deadline):
         log.warning("The deadline came before the hooks and sends had finished.")
-    if engine.is_running:
+        services.events.leave_behind()
+    assert services.standing_host
+    left_running = list(services.standing_host.on_threads)
+    if engine.is_running or not all(_ends_by(each, horizon.deadline) for each in left_running):
         _end_process()
     if engine.closed.done():
         engine.closed.result()

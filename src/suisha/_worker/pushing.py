@@ -1,6 +1,8 @@
 """The engine for messages that Lambda has received for us, and deletes if all goes well."""
 
+import asyncio
 import contextlib
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -29,6 +31,7 @@ class PushedLeases(Leases):
         self.finished: set[str] = set()
         self.any_released = False
         self._deferred: list[Held] | None = []
+        self._catching_up: dict[str | None, asyncio.Task[bool]] = {}
 
     def renew_due(self) -> None:
         pass
@@ -41,7 +44,10 @@ class PushedLeases(Leases):
             super().delete(held)
 
     async def delete_now(self, messages: Sequence[Held]) -> bool:
-        return self._defer(messages) or await super().delete_now(messages)
+        if self._defer(messages):
+            return True
+        earlier = self._catching_up.get(messages[0].lane)
+        return await self._delete_in_order(messages, not earlier or await earlier)
 
     async def release(self, held: Held, delay: float) -> None:
         self.any_released = True
@@ -50,10 +56,23 @@ class PushedLeases(Leases):
 
     def start_deleting(self) -> None:
         deferred, self._deferred = self._deferred or [], None
+        groups = defaultdict(list)
         for held in deferred:
             self._held[held.delivery.id] = held
-            super().delete(held)
+            if held.lane is None:
+                super().delete(held)
+            else:
+                groups[held.lane].append(held)
+        for lane, messages in groups.items():
+            self._catching_up[lane] = self._crew.spawn("delete", self._delete_in_order(messages))
         self.hurry()
+
+    async def _delete_in_order(self, messages: Sequence[Held], going_well: bool = True) -> bool:
+        """One that stays must not come back after those behind it have gone."""
+        for held in messages:
+            going_well = going_well and await super().delete_now([held])
+            self._forget(held)
+        return going_well
 
     def _defer(self, messages: Sequence[Held]) -> bool:
         """A suspect is deleted at once, or a killer beside it would bring it back for ever."""
@@ -84,6 +103,7 @@ class PushEngine(HandlerEngine):
     ) -> None:
         super().__init__(plan, services, host, concurrency, horizon)
         horizon.longest_rest = horizon.longest_window = 0
+        horizon.runs_to_judge_by = 1  # A misjudged record only comes back a little later.
         self._deliveries = deliveries
         self._reports = reports
         self._doomed = doomed
@@ -93,6 +113,11 @@ class PushEngine(HandlerEngine):
     @property
     def finished(self) -> set[str]:
         return set().union(*[leases.finished for leases in self._leases])
+
+    @property
+    def _must_delete(self) -> bool:
+        released = any(each.any_released for each in self._leases)
+        return self._doomed or (released and not self._reports)
 
     async def _start(self) -> None:
         """A queue's settings are asked for only when a dead letter may need them."""
@@ -111,8 +136,7 @@ class PushEngine(HandlerEngine):
 
     def _step(self) -> None:
         self._suspects.advance()
-        self._doomed |= not self._reports and any(each.any_released for each in self._leases)
-        if self._doomed:
+        if self._must_delete:
             self._start_deleting()
         if self._idle():
             self._horizon.stop()
@@ -122,8 +146,7 @@ class PushEngine(HandlerEngine):
         self._works.reporter.tick(self._slots.snapshot())
 
     async def _wind_down(self, deadline: float) -> None:
-        released = not self._reports and any(each.any_released for each in self._leases)
-        if self._doomed or released or not self._idle():
+        if self._must_delete or not self._idle():
             self._start_deleting()  # While there is time: the process may have to end.
         await super()._wind_down(deadline)
 

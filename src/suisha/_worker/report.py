@@ -19,7 +19,7 @@ log = logging.getLogger("suisha")
 _SUMMARY_EVERY = 10
 _OVERRUN_SLACK = 1
 
-Reason = Literal["empty", "budget", "limit"]
+Reason = Literal["empty", "budget", "limit", "stopped"]
 
 
 class Report(Struct, frozen=True):

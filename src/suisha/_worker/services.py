@@ -1,9 +1,8 @@
 """What the parts of a worker share, and what they borrow from its app."""
 
 import asyncio
-from collections.abc import Callable, Sequence
-from concurrent.futures import Future
-from typing import Protocol
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Protocol
 
 from msgspec import Struct, field
 
@@ -20,16 +19,19 @@ from .held import Held
 from .horizon import Horizon
 from .report import Reporter
 
+if TYPE_CHECKING:
+    from .hosting import StandingHost
 
-class Services(Struct, frozen=True):
+
+class Services(Struct):
     broker: Broker
     outbox: Outbox
     outage: Outage
     events: Events
     clock: Clock
     attempts: Attempts = field(default_factory=Attempts)
-    closers: list[Callable[[], Future[None]]] = []
-    """What the app is to close before its connections."""
+    standing_host: "StandingHost | None" = None
+    """Where all of an app's Lambda handlers run."""
 
     async def flush(self) -> None:
         """In this order, since a confirmed send has a hook, and a hook may log."""
