@@ -1,15 +1,17 @@
 PYTHON ?= python3
 VENV ?= .venv
-BENCH ?= throughput fifo stream start_up
+BENCH ?= throughput fifo stream start_up store
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check
+APT := $(if $(filter 0,$(shell id -u)),,sudo) env DEBIAN_FRONTEND=noninteractive apt-get -qq
+INSTALL_REDIS := $(if $(shell command -v brew),brew install redis,($(APT) update && $(APT) install -y redis-server))
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench redis
 
 demo: $(VENV)/.runtime
 	$(BIN)/suisha demo
 
-test: lint
+test: lint redis
 	$(BIN)/pytest -n 6
 
 lint: $(VENV)/.development
@@ -18,8 +20,11 @@ lint: $(VENV)/.development
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(VENV)/.development
+bench: $(VENV)/.development redis
 	for name in $(BENCH); do PYTHONPATH=tools $(BIN)/python -m benchmarks.$$name || exit; done
+
+redis:
+	@command -v redis-server >/dev/null || $(INSTALL_REDIS)
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)

@@ -22,6 +22,7 @@ class Result(NamedTuple):
     jobs_per_second: float
     cpu_microseconds: float
     requests: float
+    megabytes: float
 
 
 def environment(lab: Lab) -> dict[str, str]:
@@ -63,6 +64,7 @@ def work_through(
             if not lab.wait_empty(queue, deadline - time.monotonic()):
                 raise SystemExit(f"{' '.join(command)} did not finish.")
             cpu += sum(worker.cpu_times()[:2])
+            memory = worker.memory_info().rss
             ledger, requests = lab.ledger(queue), sum(lab.requests().values())
         finally:
             worker.kill()
@@ -70,4 +72,4 @@ def work_through(
         if lab.ledger(f"dead-{queue}")["left"]:
             raise SystemExit(f"{' '.join(command)} dead-lettered its work.")
     jobs, seconds = ledger["sent"], ledger["last_delete"] - ledger["first_receive"]
-    return Result(jobs / seconds, cpu / jobs * 1e6, requests / jobs)
+    return Result(jobs / seconds, cpu / jobs * 1e6, requests / jobs, memory / 1e6)

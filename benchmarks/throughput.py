@@ -30,7 +30,7 @@ def main() -> None:
                 )
                 for _ in range(RUNS)
             ]
-            pace, cpu, requests = map(median, zip(*results, strict=True))
+            pace, cpu, requests, _ = map(median, zip(*results, strict=True))
             print(f"| {load_name} | {name} | {pace:,.0f} | {cpu:.0f} | {requests:.3f} |")
 
 

@@ -8,6 +8,7 @@ import boto3
 import hypothesis
 import pytest
 
+from redislab import Redis
 from sqslab import Lab
 from suisha import App
 from tests.support import Moto, Project, SteppedClock, wait_for
@@ -110,6 +111,25 @@ def local(tmp_path, clock):
 @pytest.fixture(params=["app", "local"], ids=["sqslab", "local"])
 def either(request):
     return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def redis(monkeypatch, apps):
+    with Redis() as server:
+        monkeypatch.setenv("SUISHA_STORE", server.url)
+        yield server
+        for app in apps:
+            app.close()
+
+
+@pytest.fixture(params=["redis", "sqlite"])
+def stored(request):
+    """An app with a store: Redis beside sqslab, or SQLite beside the embedded broker."""
+    if request.param == "sqlite":
+        return request.getfixturevalue("local")
+    request.getfixturevalue("lab")
+    request.getfixturevalue("redis")
+    return App()
 
 
 @pytest.fixture

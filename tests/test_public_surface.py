@@ -31,7 +31,7 @@ def describe(path, thing):
     else:
         bases = [base.__name__ for base in thing.__bases__ if issubclass(base, Exception)]
         yield f"{path} < {', '.join(bases)}" if bases else path
-        is_made = bases or thing.__name__ == "App" or dataclasses.is_dataclass(thing)
+        is_made = bases or thing.__name__ in ("App", "Limit") or dataclasses.is_dataclass(thing)
         for name, member in inspect.getmembers(thing):
             made_by_users = name == "__init__" and inspect.isfunction(member) and is_made
             public = not name.startswith("_") and not hasattr(OSError, name)

@@ -9,46 +9,64 @@ from ._core.errors import (
     BrokerError,
     ConfigError,
     EnqueueError,
+    JobCancelled,
+    JobFailed,
     JobTimeout,
+    StoreError,
     SuishaError,
     UnfinishedRecords,
 )
+from ._core.limit import Limit
 from ._core.message import Message
 from ._core.retry import Reject, Retry, Snooze
 from ._telemetry.events import Event
 
 __all__ = [
+    "Admin",
     "App",
     "ArgumentError",
+    "Attempt",
     "BrokerError",
     "ConfigError",
     "Context",
     "EnqueueError",
     "Event",
+    "HistoryPoint",
     "Job",
+    "JobCancelled",
+    "JobFailed",
     "JobHandle",
+    "JobRecord",
     "JobTimeout",
+    "Limit",
     "Message",
     "PreparedJob",
+    "Progress",
     "Queue",
     "Reject",
     "RemoteJob",
     "Report",
     "Retry",
+    "RunningJob",
     "Snooze",
+    "StoreError",
     "Stream",
     "SuishaError",
     "UnfinishedRecords",
     "Worker",
+    "WorkerRecord",
     "aws",
     "current",
 ]
 
 if TYPE_CHECKING:
     from . import aws
-    from ._app.job import Job, JobHandle, RemoteJob
+    from ._admin.admin import Admin
+    from ._app.handle import JobHandle
+    from ._app.job import Job, RemoteJob
     from ._app.queue import Queue
     from ._app.sending import PreparedJob
+    from ._core.records import Attempt, HistoryPoint, JobRecord, Progress, RunningJob, WorkerRecord
     from ._worker.context import Context, current
     from ._worker.report import Report
     from ._worker.stream import Stream
@@ -58,7 +76,14 @@ else:
     _HOMES = {
         "aws": ".aws",
         "Job": "._app.job",
-        "JobHandle": "._app.job",
+        "JobHandle": "._app.handle",
+        "Admin": "._admin.admin",
+        "Attempt": "._core.records",
+        "HistoryPoint": "._core.records",
+        "JobRecord": "._core.records",
+        "Progress": "._core.records",
+        "RunningJob": "._core.records",
+        "WorkerRecord": "._core.records",
         "RemoteJob": "._app.job",
         "Queue": "._app.queue",
         "PreparedJob": "._app.sending",

@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator, Iterator
 from datetime import timedelta
 from typing import Any, assert_type
 
-from suisha import App, Context, Event, JobHandle, Message, Retry
+from suisha import App, Context, Event, JobHandle, Limit, Message, Retry
 
 app = App(retry=Retry(delay=timedelta(seconds=1), on=(OSError, KeyError)))
 
@@ -16,6 +16,11 @@ def bare(user_id: int, locale: str = "en") -> str:
 
 @app.job(queue="emails", timeout=30)
 async def untyped_result(user_id: int) -> Any: ...
+
+
+@app.job(once=lambda: "key", limit=Limit(rate="1/s"))
+async def counted() -> int:
+    return 1
 
 
 @app.on("failed")
@@ -51,6 +56,8 @@ async def calls() -> None:
     assert_type(bare(7), str)
     assert_type(bare.using(delay=5).enqueue(7, locale="ja"), JobHandle[str])
     await untyped_result.aenqueue(7)
+    assert_type(bare.enqueue(7).result(timeout=1), str)
+    assert_type(await counted.handle("id").aresult(), int)
     app.enqueue_many(bare.prepare(n) for n in range(3))
 
     bare.enqueue("7")  # type: ignore[arg-type]

@@ -16,12 +16,16 @@ from .._core.errors import ConfigError
 from .._core.retry import Retry
 from .._core.specs import Plan
 from .._telemetry.events import EventName, Hook
-from . import handlers
+from . import guards, handlers
 from .registry import Registry, wrapper_of
 from .settings import Given
 from .wiring import Wiring
 
 if TYPE_CHECKING:
+    from datetime import tzinfo
+
+    from .._admin.admin import Admin
+    from .._core.limit import Limit
     from .._producer.bulk import Bulk
     from .._worker.context import Context
     from .._worker.drain import Drain
@@ -29,7 +33,8 @@ if TYPE_CHECKING:
     from .._worker.services import Services
     from .._worker.stream import Stream
     from .._worker.worker import Worker
-    from .job import Job, JobHandle, RemoteJob
+    from .handle import JobHandle
+    from .job import Job, RemoteJob
     from .queue import Queue
     from .sending import PreparedJob
 
@@ -56,17 +61,27 @@ class App:
         self,
         *,
         broker: str | None = None,
+        store: str | None = None,
         queue_prefix: str | None = None,
         queue_urls: Mapping[str, str] | None = None,
         retry: Retry | None = None,
         imports: Iterable[str] = (),
         large_payloads: str | None = None,
+        keep_success: Duration = 86_400,
+        keep_failed: Duration = 14 * 86_400,
+        max_records: int = 100_000,
         region: str | None = None,
         endpoint_url: str | None = None,
         session: Any = None,
     ) -> None:
         given = Given(
             broker=broker,
+            store=store,
+            keep=(
+                int(checks.seconds("keep_success", keep_success, least=1)),
+                int(checks.seconds("keep_failed", keep_failed, least=1)),
+                checks.count("max_records", max_records),
+            ),
             queue_prefix=queue_prefix,
             queue_urls=queue_urls,
             large_payloads=large_payloads,
@@ -76,6 +91,13 @@ class App:
         )
         self._registry = Registry(handlers.policy(retry, Retry()), checks.names("imports", imports))
         self._wiring = Wiring(given, self._registry)
+
+    @property
+    def admin(self) -> Admin:
+        """Whatever an operator can do from the command line."""
+        from .._admin.admin import Admin
+
+        return Admin(lambda: self._wiring.storage("This"), self._wiring.clock)
 
     @overload
     def job(self, function: Callable[P, R], /) -> Job[P, R]: ...
@@ -89,6 +111,12 @@ class App:
         name: str | None = ...,
         retry: Retry | None = ...,
         timeout: Duration | None = ...,
+        once: bool | guards.KeyFunction = ...,
+        once_for: Duration | None = ...,
+        limit: Limit | None = ...,
+        cron: str | None = ...,
+        timezone: str | tzinfo | None = ...,
+        redact: Iterable[str] = ...,
     ) -> Callable[[Callable[P, R]], Job[P, R]]: ...
 
     def job(
@@ -100,6 +128,12 @@ class App:
         name: str | None = None,
         retry: Retry | None = None,
         timeout: Duration | None = None,
+        once: bool | guards.KeyFunction = False,
+        once_for: Duration | None = None,
+        limit: Limit | None = None,
+        cron: str | None = None,
+        timezone: str | tzinfo | None = None,
+        redact: Iterable[str] = (),
     ) -> Any:
         """Declare a function, sync or async, as a job. Its signature types its arguments."""
         from .._wire.arguments import Arguments
@@ -110,10 +144,22 @@ class App:
             job_name = handlers.name_of(function, name)
             arguments = Arguments(job_name, function)
             policy = handlers.policy(retry, self._registry.retry)
-            spec = handlers.spec_of(function, job_name, queue, policy, timeout, arguments.bind)
+            hidden = frozenset(checks.names("redact", redact))
+            arguments.check_redacted(hidden)
+            spec = handlers.spec_of(
+                function,
+                job_name,
+                queue,
+                policy,
+                timeout,
+                arguments.bind,
+                guard=guards.guard_of(job_name, once, once_for, limit, arguments.keyed_by),
+                cron=guards.cron_of(function, cron, timezone),
+                redact=hidden,
+            )
             self._registry.add_job(spec, function)
             self._registry.deferred_checks.append(arguments.check)
-            return Job(self._wiring, job_name, Options(queue), function, arguments)
+            return Job(self._wiring, job_name, Options(queue), function, arguments, hidden)
 
         return declare if function is None else declare(function)
 
@@ -128,6 +174,10 @@ class App:
         name: str | None = None,
         retry: Retry | None = None,
         timeout: Duration | None = None,
+        once: bool | guards.KeyFunction = False,
+        once_for: Duration | None = None,
+        limit: Limit | None = None,
+        redact: Iterable[str] = (),
     ) -> Callable[[ConsumerT], ConsumerT]:
         """Declare a handler of messages that others send. Its annotation decodes them."""
         from .._wire.parameter import Parameter
@@ -142,7 +192,15 @@ class App:
             policy = handlers.policy(retry, self._registry.retry)
             self._registry.add_consumer(
                 handlers.spec_of(
-                    function, its_name, queue, policy, timeout, parameter.bind, consuming
+                    function,
+                    its_name,
+                    queue,
+                    policy,
+                    timeout,
+                    parameter.bind,
+                    consuming=consuming,
+                    guard=guards.guard_of(its_name, once, once_for, limit, parameter.keyed_by),
+                    redact=frozenset(checks.names("redact", redact)),
                 )
             )
             self._registry.deferred_checks.append(parameter.check)

@@ -44,7 +44,7 @@ def spec_of(
     retry: Retry,
     timeout: Duration | None,
     bind: Callable[[Any], Sequence[Call]],
-    consuming: Consuming | None = None,
+    **others: Any,
 ) -> HandlerSpec:
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         raise ConfigError(f'"{name}" yields, so calling it would do none of its work.')
@@ -56,7 +56,7 @@ def spec_of(
         retry=retry,
         timeout=None if timeout is None else checks.seconds("timeout", timeout, least=0.001),
         bind=bind,
-        consuming=consuming,
+        **others,
     )
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from datetime import datetime
 from typing import Any, Generic, ParamSpec, Self, TypeVar
 
-from msgspec import Struct
+import msgspec
 
 from .._core import io
 from .._core.checks import Duration
@@ -15,6 +15,7 @@ from .._core.errors import ArgumentError
 from .._producer.bulk import Bulk
 from .._producer.parcel import Parcel
 from .._wire.arguments import Arguments, untyped_payload
+from .handle import JobHandle
 from .options import Options
 from .sending import PreparedJob
 from .wiring import Wiring
@@ -23,19 +24,14 @@ P = ParamSpec("P")
 R_co = TypeVar("R_co", covariant=True)
 
 
-class JobHandle(Struct, Generic[R_co], frozen=True, gc=False):
-    """A job that the broker has."""
-
-    id: str
-    name: str
-    queue: str
-
-
 def handle_of(parcel: Parcel, _message_id: str) -> JobHandle[Any]:
-    return JobHandle(parcel.job_id, parcel.job_name, parcel.queue)
+    job = parcel.origin
+    return JobHandle(parcel.job_id, parcel.job_name, parcel.queue, job._wiring, job._decode_result)
 
 
-class _Sendable:
+class Sendable:
+    _redact: frozenset[str] = frozenset()
+
     def __init__(self, wiring: Wiring, name: str, options: Options) -> None:
         self._wiring = wiring
         self._name = name
@@ -62,6 +58,7 @@ class _Sendable:
         group: str | None = None,
         dedup: str | None = None,
         tenant: str | None = None,
+        unique: str | None = None,
     ) -> Self:
         """The same job, to be sent with these options."""
         twin = copy.copy(self)
@@ -73,11 +70,18 @@ class _Sendable:
             group=group,
             dedup=dedup,
             tenant=tenant,
+            unique=unique,
         )
         return twin
 
     def _prepared(self, payload: str) -> PreparedJob:
-        return PreparedJob(self._wiring, self._name, self._options, payload)
+        return PreparedJob(self, payload)
+
+    def _handle(self, id: str) -> JobHandle[Any]:
+        return JobHandle(str(id), self._name, self.queue, self._wiring, self._decode_result)
+
+    def _decode_result(self, json: str) -> Any:
+        return msgspec.json.decode(json)
 
     def _send(self, prepared: PreparedJob) -> JobHandle[Any]:
         parcel = prepared._parcel()
@@ -89,7 +93,7 @@ class _Sendable:
         return handle_of(parcel, await asyncio.wrap_future(sending))
 
 
-class Job(_Sendable, Generic[P, R_co]):
+class Job(Sendable, Generic[P, R_co]):
     """A function declared with `@app.job`. Calling it still just calls it."""
 
     def __init__(
@@ -99,11 +103,13 @@ class Job(_Sendable, Generic[P, R_co]):
         options: Options,
         function: Callable[P, R_co],
         arguments: Arguments,
+        redact: frozenset[str],
     ) -> None:
         functools.update_wrapper(self, function, updated=())
         super().__init__(wiring, name, options)
         self._function = function
         self._arguments = arguments
+        self._redact = redact
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R_co:
         return self._function(*args, **kwargs)
@@ -119,8 +125,15 @@ class Job(_Sendable, Generic[P, R_co]):
     async def aenqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> JobHandle[R_co]:
         return await self._asend(self.prepare(*args, **kwargs))
 
+    def handle(self, id: str) -> JobHandle[R_co]:
+        """The handle of a call that was enqueued earlier."""
+        return self._handle(id)
 
-class RemoteJob(_Sendable):
+    def _decode_result(self, json: str) -> Any:
+        return self._arguments.decode_result(json)
+
+
+class RemoteJob(Sendable):
     """A job that another service runs. Its arguments go by name, unchecked."""
 
     def prepare(self, /, **arguments: Any) -> PreparedJob:
@@ -132,6 +145,9 @@ class RemoteJob(_Sendable):
     async def aenqueue(self, /, **arguments: Any) -> JobHandle[Any]:
         return await self._asend(self.prepare(**arguments))
 
+    def handle(self, id: str) -> JobHandle[Any]:
+        return self._handle(id)
+
 
 def bulk_of(wiring: Wiring) -> Bulk[PreparedJob, JobHandle[Any]]:
     def pack(job: PreparedJob) -> Parcel:
@@ -139,7 +155,7 @@ def bulk_of(wiring: Wiring) -> Bulk[PreparedJob, JobHandle[Any]]:
             raise ArgumentError(
                 f"enqueue_many takes what job.prepare(...) returns, not {type(job).__name__}."
             )
-        if job._wiring is not wiring:
+        if job._job._wiring is not wiring:
             raise ArgumentError(f"{job!r} belongs to another App.")
         return job._parcel()
 

@@ -24,6 +24,7 @@ class Options(Struct, frozen=True):
     group: str | None = None
     dedup: str | None = None
     tenant: str | None = None
+    unique: str | None = None
 
     def changed(
         self,
@@ -32,6 +33,7 @@ class Options(Struct, frozen=True):
         at: datetime | None = None,
         queue: str | None = None,
         headers: Mapping[str, str] | None = None,
+        unique: str | None = None,
         **ids: str | None,
     ) -> "Options":
         """`ids` are `group`, `dedup` and `tenant`."""
@@ -47,6 +49,12 @@ class Options(Struct, frozen=True):
             changes["queue"] = checks.queue_name(queue)
         if headers is not None:
             changes["headers"] = {**self.headers, **checks.strings("headers", headers)}
+        if unique is not None:
+            if self.foreign or not (isinstance(unique, str) and unique.strip()):
+                raise ConfigError(
+                    "unique must be a string that is not empty, and is only for an app's own jobs."
+                )
+            changes["unique"] = unique
         return replace(self, **changes) if changes else self
 
     def check(self, address: str) -> None:

@@ -32,6 +32,7 @@ class Registry(Struct):
     lifespan: Wrapper | None = None
     deferred_checks: list[Callable[[], None]] = []
     """For types that were not defined yet when their handler was."""
+    _limits: dict[str, object] = {}
     _origins: dict[str, str] = {}
 
     def add_job(self, job: HandlerSpec, function: Callable[..., Any]) -> None:
@@ -42,6 +43,7 @@ class Registry(Struct):
                 "Give one another name with @app.job(name=...)."
             )
         self._refuse_mixing(job, self.consumers)
+        self._share_limit(job)
         self.jobs[job.name], self._origins[job.name] = job, origin
 
     def add_consumer(self, consumer: HandlerSpec) -> None:
@@ -53,7 +55,14 @@ class Registry(Struct):
                     f'messages from queue "{other.queue}". A message goes to one consumer, '
                     "so tell them apart with when=..., the narrower one first."
                 )
+        self._share_limit(consumer)
         self.consumers.append(consumer)
+
+    def _share_limit(self, handler: HandlerSpec) -> None:
+        if limit := handler.guard and handler.guard.limit:
+            terms = limit.rate, limit.concurrency, bool(limit.per)
+            if self._limits.setdefault(limit.name, terms) != terms:
+                raise ConfigError(f'Two limits are named "{limit.name}", with different terms.')
 
     def _refuse_mixing(self, handler: HandlerSpec, other_kind: Iterable[HandlerSpec]) -> None:
         for other in other_kind:
@@ -126,6 +135,10 @@ class Registry(Struct):
             if name not in handled and name not in self.queues:
                 hint = checks.did_you_mean(name, [*handled, *self.queues])
                 log.warning('No handler or declaration names queue "%s".%s', name, hint)
+        for handler in (*self.jobs.values(), *self.consumers):
+            if handler.cron or handler.guard:
+                option = "cron" if not handler.guard else "once" if handler.guard.once else "limit"
+                settings.need_store(f'"{handler.name}" has {option}, which')
         return self.plan(names or handled, settings)
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import atexit
 import contextlib
+import importlib.util
 import os
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
@@ -13,6 +14,7 @@ from .._brokers.protocol import Broker
 from .._core import io
 from .._core.batcher import PATIENCE
 from .._core.clock import Clock
+from .._core.errors import ConfigError
 from .._core.outage import Outage
 from .._producer.outbox import Outbox
 from .._producer.producer import Producer
@@ -22,6 +24,7 @@ from .settings import Given, Settings
 
 if TYPE_CHECKING:
     from .._brokers.payloads import Payloads
+    from .._stores.storage import Storage
     from .._transport.sdk import Sdk
 
 
@@ -34,8 +37,9 @@ class Runtime:
         sdk = cache(partial(_sdk, given))
         broker = _broker(settings, sdk, clock)
         outbox = Outbox(broker, outage, _payloads(settings, sdk))
-        self.services = Services(broker, outbox, outage, events, clock)
-        self.producer = Producer(self.services.outbox, events)
+        storage = _storage(given, settings, clock)
+        self.services = Services(broker, outbox, outage, events, clock, storage)
+        self.producer = Producer(outbox, events, storage)
         atexit.register(self._at_exit, os.getpid())
 
     def tend(self, *, close: bool) -> Future[None]:
@@ -47,6 +51,8 @@ class Runtime:
             await asyncio.wrap_future(host.close())
         await self.services.flush()
         await self.services.broker.close()
+        if self.services.storage:
+            await self.services.storage.close()
         self.services.events.close()
 
     def _at_exit(self, owner: int) -> None:
@@ -82,3 +88,21 @@ def _payloads(settings: Settings, sdk: Callable[[], "Sdk"]) -> "Payloads | None"
     from .._brokers.payloads import Payloads
 
     return Payloads(sdk(), *settings.payloads)
+
+
+def _storage(given: Given, settings: Settings, clock: Clock) -> "Storage | None":
+    if not settings.store:
+        return None
+    from .._stores.entries import Keep
+    from .._stores.storage import Storage
+
+    keep = Keep(*given.keep)
+    if not settings.store.startswith(("redis://", "rediss://")):
+        from .._stores.sqlite import SqliteStore
+
+        return Storage(SqliteStore(settings.store, settings.prefix, clock), keep, clock)
+    if not importlib.util.find_spec("redis"):
+        raise ConfigError('A Redis store needs an extra. Run: pip install "suisha[redis]"')
+    from .._stores.redis import RedisStore
+
+    return Storage(RedisStore(settings.store, settings.prefix), keep, clock)

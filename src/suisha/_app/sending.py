@@ -3,23 +3,27 @@
 import functools
 import os
 import sys
+from typing import TYPE_CHECKING
 
 from .._core import checks
 from .._core.errors import ArgumentError
 from .._producer.parcel import Parcel
+from .._stores import entries
 from .._wire import envelope
-from .options import Options
-from .wiring import Wiring
+
+if TYPE_CHECKING:
+    from .job import Sendable
 
 
 class PreparedJob:
     """One call of a job, checked and ready for `app.enqueue_many`. Each sending is a new job."""
 
-    __slots__ = ("_caller", "_headers", "_name", "_options", "_payload", "_wiring")
+    __slots__ = ("_caller", "_headers", "_job", "_payload")
 
-    def __init__(self, wiring: Wiring, name: str, options: Options, payload: str) -> None:
+    def __init__(self, job: "Sendable", payload: str) -> None:
         """Called from a public method, in the enqueuer's own thread and context."""
-        self._wiring, self._name, self._options, self._payload = wiring, name, options, payload
+        self._job, self._payload = job, payload
+        wiring, options = job._wiring, job._options
         self._headers = options.headers
         if makers := wiring.registry.header_makers:
             made = [checks.strings("An @app.headers result", make()) for make in makers]
@@ -27,20 +31,39 @@ class PreparedJob:
         self._caller = _caller()
 
     def __repr__(self) -> str:
-        return f"<PreparedJob {self._name}>"
+        return f"<PreparedJob {self._job.name}>"
 
     def _parcel(self) -> Parcel:
-        options, now = self._options, self._wiring.clock.now()
-        address = self._wiring.address(options.queue)
+        job = self._job
+        wiring, options, name = job._wiring, job._options, job.name
+        now, address = wiring.clock.now(), wiring.address(options.queue)
         options.check(address)
-        id, due = envelope.new_id(now), options.due(now)
+        id, due, unique = envelope.new_id(now), options.due(now), self._unique_key()
         try:
             body = envelope.write(
-                id, self._name, self._payload, self._caller, now, due, self._headers
+                id, name, self._payload, self._caller, now, due, self._headers, unique
             )
         except UnicodeEncodeError as error:
-            raise ArgumentError(f"{self._name}(): a header is not valid text: {error}.") from None
-        return Parcel(options.queue, address, options.outgoing(body, now, due), id, self._name)
+            raise ArgumentError(f"{name}(): a header is not valid text: {error}.") from None
+        message, wait = options.outgoing(body, now, due), max(due - now, 0) if due else 0
+        # Another service would leave the record of a remote job queued for ever.
+        head = self._head(now, unique) if wiring.settings.store and not options.foreign else ""
+        return Parcel(options.queue, address, message, id, name, wait, head, unique, origin=job)
+
+    def _unique_key(self) -> str | None:
+        job = self._job
+        if not job._options.unique:
+            return None
+        from .._stores.storage import key_of
+
+        job._wiring.storage("unique")
+        return key_of("unique", job.name, job._options.unique)
+
+    def _head(self, now: float, unique: str | None) -> str:
+        options = self._job._options
+        head = entries.Head(now, caller=self._caller, group=options.group, unique=unique)
+        head.show(self._payload, self._job._redact)
+        return entries.dump(head)
 
 
 _OWN_CODE = os.path.dirname(__file__)

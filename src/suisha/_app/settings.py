@@ -26,6 +26,8 @@ class Given(Struct, kw_only=True):
     """What the program passed. Variables are read later, at first use."""
 
     broker: str | None
+    store: str | None
+    keep: tuple[int, int, int]
     queue_prefix: str | None
     queue_urls: Mapping[str, str] | None
     large_payloads: str | None
@@ -34,7 +36,12 @@ class Given(Struct, kw_only=True):
     session: Any
     broker_flag: str | None = None
 
+    def __repr__(self) -> str:
+        return "<Given>"  # The store's URL may hold a password.
+
     def __post_init__(self) -> None:
+        if self.store is not None:
+            _check_store("store", self.store)
         if self.broker is not None:
             _check_broker("broker", self.broker)
         if self.queue_urls is not None:
@@ -54,6 +61,18 @@ class Settings(Struct, frozen=True):
     urls: Mapping[str, str]
     payloads: tuple[str, str] | None
     """The bucket and the key prefix for large bodies."""
+    store: str | None
+    """A Redis URL, or a folder."""
+
+    def __repr__(self) -> str:
+        return "<Settings>"
+
+    def need_store(self, feature: str) -> None:
+        if not self.store:
+            raise ConfigError(
+                f"{feature} needs a store, and this app has none. Set SUISHA_STORE=redis://HOST, "
+                "or pass App(store=...)."
+            )
 
     def address(self, queue: str) -> str:
         return self.urls.get(queue) or checks.queue_name(self.prefix + queue)
@@ -68,13 +87,37 @@ def resolve(given: Given) -> Settings:
     payloads = _bucket_and_prefix("SUISHA_LARGE_PAYLOADS", location)
     broker = _chosen_broker(given)
     if broker == "sqs":
-        return Settings(None, prefix, urls, payloads)
-    named = (broker or "").partition(":")[2]
-    folder = os.path.realpath(os.path.expanduser(named or os.path.join(_project_root(), ".suisha")))
+        return Settings(None, prefix, urls, payloads, _store(given, None))
+    folder = _folder(broker or "local")
     if broker is None:
         _refuse_to_default(urls)
         log.warning("No broker is set, so messages stay on this machine, in %s", folder)
-    return Settings(folder, prefix, urls, payloads)
+    return Settings(folder, prefix, urls, payloads, _store(given, folder))
+
+
+def _folder(value: str) -> str:
+    named = value.partition(":")[2]
+    return os.path.realpath(os.path.expanduser(named or os.path.join(_project_root(), ".suisha")))
+
+
+def _store(given: Given, brokers_folder: str | None) -> str | None:
+    store = given.store or os.getenv("SUISHA_STORE", "").strip()
+    if not store:
+        return brokers_folder
+    _check_store("SUISHA_STORE", store)
+    if store.startswith("local"):
+        return _folder(store)
+    return None if store == "none" else store
+
+
+def _check_store(source: str, value: str) -> None:
+    """The value is never repeated, since it may hold a password."""
+    redis = r"rediss?://([^/?#]*@)?([\w.-]+|\[[0-9a-fA-F:]+\])(:[0-9]{1,5})?(/[0-9]*)?(\?[^#@]*)?"
+    if not isinstance(value, str) or not re.fullmatch(f"{redis}|local(:.+)?|none", value):
+        raise ConfigError(
+            f'{source} must be "redis://HOST:PORT/DB", "rediss://…", "local", "local:DIR" or '
+            '"none". In a password, write / ? and # as %2F, %3F and %23.'
+        )
 
 
 def _chosen_broker(given: Given) -> str | None:

@@ -10,6 +10,7 @@ from .registry import Registry
 from .settings import Given, Settings, resolve
 
 if TYPE_CHECKING:
+    from .._stores.storage import Storage
     from .runtime import Runtime
 
 
@@ -31,6 +32,12 @@ class Wiring:
         if queue not in self._addresses:
             self._addresses[queue] = self.settings.address(queue)
         return self._addresses[queue]
+
+    def storage(self, feature: str) -> "Storage":
+        self.settings.need_store(feature)
+        storage = self.runtime.get().services.storage
+        assert storage
+        return storage
 
     def tend(self, *, close: bool) -> None:
         """Flush or close the runtime, if this process has one."""

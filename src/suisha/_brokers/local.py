@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import TypeVar
 
 from .._core.clock import Clock
+from .._core.database import Database
 from .._core.errors import BrokerError
 from .._core.sqs import Delivery, Depth, Outgoing, QueueInfo, name_in
 from . import local_queue
-from .database import Database
 from .local_queue import LocalQueue
 
 T = TypeVar("T")

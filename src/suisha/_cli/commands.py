@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from .._telemetry.logs import show_logs
-from . import loading, queues
+from . import jobs, loading, queues
 from .options import AppArgument, Broker, Concurrency, Queues
 
 cli = typer.Typer(
@@ -21,6 +21,7 @@ cli = typer.Typer(
     rich_markup_mode=None,
 )
 cli.add_typer(queues.cli, name="queues")
+cli.add_typer(jobs.cli, name="jobs")
 
 
 @cli.command()

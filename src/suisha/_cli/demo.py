@@ -68,7 +68,13 @@ def run(seconds: float | None) -> None:
 
 
 def _shop(folder: str) -> App:
-    app = App(broker=f"local:{folder}", queue_prefix="", queue_urls={}, large_payloads="")
+    app = App(
+        broker=f"local:{folder}",
+        queue_prefix="",
+        queue_urls={},
+        large_payloads="",
+        store=f"local:{folder}",
+    )
 
     @app.job
     async def send_receipt(order: int) -> None:

@@ -18,3 +18,4 @@ Queues = Annotated[
     Option("--queue", "-q", metavar="NAME", help="Only this queue. May be repeated."),
 ]
 Concurrency = Annotated[int, Option(min=1, help="How many handlers run at once.")]
+Json = Annotated[bool, Option("--json", help="Print JSON.")]

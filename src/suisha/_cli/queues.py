@@ -9,7 +9,7 @@ from .._core import io
 from . import loading
 from .options import AppOption, Broker
 
-cli = typer.Typer(help="Set up queues.", no_args_is_help=True, rich_markup_mode=None)
+cli = typer.Typer(help="Set up and pause queues.", no_args_is_help=True, rich_markup_mode=None)
 
 
 @cli.command()
@@ -30,7 +30,7 @@ def create(
     registry.load()
     owned = names or registry.handled_queues()
     plan = registry.plan(names or dict.fromkeys([*owned, *registry.queues]), wiring.settings)
-    typer.echo(f"Broker: {io.wait(io.submit(services.broker.whereabouts()))}")
+    typer.echo(f"Broker: {io.run(services.broker.whereabouts())}")
     if not plan.queues:
         typer.echo("This app has no handlers and declares no queues.")
     for queue in plan.queues:
@@ -38,7 +38,7 @@ def create(
         creating = queues.create(
             services.broker, services.outage, queue, attempts, owned=queue.name in owned
         )
-        made = io.wait(io.submit(creating))
+        made = io.run(creating)
         target = (
             f"dead letters go to {made.dead_letters}" if made.dead_letters else "no dead letters"
         )
@@ -60,7 +60,23 @@ def subscribe(
     wiring = loading.load(app, broker, optional=True)._wiring
     services, address = wiring.runtime.get().services, wiring.address(queue)
     subscribing = topics.subscribe(services.broker, services.outage, topic, address, raw=raw)
-    done = io.wait(io.submit(subscribing))
+    done = io.run(subscribing)
     typer.echo(f"{done.queue_arn} is subscribed to {done.topic_arn}")
     if done.warning:
         typer.echo(f"Warning: {done.warning}", err=True)
+
+
+@cli.command()
+def pause(queue: str, app: AppOption = None, broker: Broker = None) -> None:
+    """Have every worker stop taking a queue's messages. Needs a store."""
+    loading.load(app, broker, optional=True).admin.pause(queue)
+    typer.echo(f"{queue} is paused. What is running will finish.")
+
+
+@cli.command()
+def resume(queue: str, app: AppOption = None, broker: Broker = None) -> None:
+    """Undo a pause."""
+    admin = loading.load(app, broker, optional=True).admin
+    was_paused = admin.is_paused(queue)
+    admin.resume(queue)
+    typer.echo(f"{queue} is resumed." if was_paused else f"{queue} was not paused.")

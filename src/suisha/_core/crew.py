@@ -52,7 +52,7 @@ class Crew:
         while self._tasks:
             for task in self._tasks:
                 task.cancel()
-            await asyncio.wait(self._tasks)
+            await asyncio.wait(self._tasks, timeout=0.1)  # A library may swallow a cancel.
 
     def _ended(self, task: asyncio.Task[Any]) -> None:
         self._tasks.discard(task)

@@ -61,6 +61,22 @@ class EnqueueError(SuishaError):
         self.uncertain = list(uncertain)
 
 
+class StoreError(SuishaError):
+    """The store refused a request, or could not be reached."""
+
+
+class JobFailed(SuishaError):
+    """The job whose result was asked for has failed for good."""
+
+
+class JobCancelled(SuishaError):
+    """The job whose result was asked for has been cancelled."""
+
+
+class ResultTimeout(SuishaError, TimeoutError):
+    """The job whose result was asked for has not finished in time."""
+
+
 class UnfinishedRecords(SuishaError):
     """Fails a Lambda invocation on purpose, so that Lambda deletes none of its records."""
 

@@ -111,6 +111,19 @@ def wait(future: Future[T]) -> T:
     return future.result()
 
 
+def run(coroutine: Coroutine[Any, Any, T]) -> T:
+    """Run it on the I/O thread and wait. An interrupt cancels it."""
+    future = submit(coroutine)
+    try:
+        return wait(future)
+    finally:
+        future.cancel()
+
+
+async def arun(coroutine: Coroutine[Any, Any, T]) -> T:
+    return await asyncio.wrap_future(submit(coroutine))
+
+
 def promise() -> Future[Any]:
     """A future that a waiter who is cancelled cannot cancel: its work goes on regardless."""
     future: Future[Any] = Future()

@@ -11,17 +11,23 @@ from .retry import Reject, Retry, RetryRequested, Snooze, backoff
 
 
 class Kind(enum.Enum):
+    """From the least grave to the most."""
+
+    DUPLICATE = enum.auto()
     DONE = enum.auto()
-    RETRY = enum.auto()
-    """A failed attempt, with more to come."""
-    SNOOZE = enum.auto()
-    """The handler asked to run later."""
+    HAND_BACK = enum.auto()
+    WAIT = enum.auto()
+    """For a limit, for another's `once` claim, or for the store."""
     EARLY = enum.auto()
     """The job is not due yet."""
     UNKNOWN = enum.auto()
     """This worker cannot run the job, but one that is being deployed may."""
+    SNOOZE = enum.auto()
+    """The handler asked to run later."""
+    RETRY = enum.auto()
+    """A failed attempt, with more to come."""
     DEAD = enum.auto()
-    HAND_BACK = enum.auto()
+    CANCELLED = enum.auto()
 
 
 class Outcome(Struct, frozen=True):
@@ -31,10 +37,12 @@ class Outcome(Struct, frozen=True):
     error: BaseException | None = None
 
 
-_GRAVITY = (Kind.DONE, Kind.HAND_BACK, Kind.EARLY, Kind.UNKNOWN, Kind.SNOOZE, Kind.RETRY, Kind.DEAD)
-
 DONE = Outcome(Kind.DONE)
 HAND_BACK = Outcome(Kind.HAND_BACK)
+DUPLICATE = Outcome(Kind.DUPLICATE)
+CANCELLED = Outcome(Kind.CANCELLED)
+PARKED = Outcome(Kind.WAIT)
+"""It waits inside the worker, so this one never reaches a settler."""
 
 Verdict = Outcome | BaseException
 """How a run ended, or what was said of one message: an outcome, or an error that leads to one."""
@@ -66,7 +74,7 @@ def gravest(verdicts: Iterable[Verdict], attempt: int, retry: Retry, chance: flo
     each = [
         v if isinstance(v, Outcome) else after_error(v, attempt, retry, chance) for v in verdicts
     ]
-    return max(each, key=lambda outcome: _GRAVITY.index(outcome.kind), default=DONE)
+    return max(each, key=lambda outcome: outcome.kind.value, default=DONE)
 
 
 def after_unknown(error: BaseException, waited: float) -> Outcome:

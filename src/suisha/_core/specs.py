@@ -2,11 +2,14 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
 from .retry import Retry
+
+if TYPE_CHECKING:
+    from .cron import Cron
 
 Call = Callable[[], Any]
 
@@ -22,6 +25,22 @@ class Consuming(Struct, frozen=True, kw_only=True):
     window: float = 0
 
 
+class LimitSpec(Struct, frozen=True, kw_only=True):
+    name: str
+    rate: tuple[int, int] | None
+    concurrency: int | None
+    per: Callable[[Any], Any] | None
+
+
+class Guard(Struct, frozen=True, kw_only=True):
+    """What the store must grant before a run. A key function takes a job's call, or a `Message`."""
+
+    once: bool
+    key: Callable[[Any], Any] | None
+    once_for: float
+    limit: LimitSpec | None
+
+
 class HandlerSpec(Struct, frozen=True, kw_only=True, eq=False):
     name: str
     queue: str
@@ -31,6 +50,9 @@ class HandlerSpec(Struct, frozen=True, kw_only=True, eq=False):
     bind: Callable[[Any], Sequence[Call]]
     """The calls to make, from a job's payload or a consumer's messages. It may run user code."""
     consuming: Consuming | None = None
+    guard: Guard | None = None
+    cron: "Cron | None" = None
+    redact: frozenset[str] = frozenset()
 
 
 class QueueSpec(Struct, frozen=True, kw_only=True):

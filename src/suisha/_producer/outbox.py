@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 Result = str | BrokerError
 """The message's id, or why it has none."""
 Done = Callable[[Outgoing, Result], None]
+Veto = Callable[[], Awaitable[Result | None]]
+"""Asked when the message's turn has come. A result stands in for sending it."""
 
 _LEAST_TIME = 1
 """Left for its own request, by a message that waits for its turn."""
@@ -36,17 +38,27 @@ class Outbox:
         self._batchers: dict[str, Batcher[Outgoing, str]] = {}
         self._last_in_group: dict[tuple[str, str | None], asyncio.Task[bool]] = {}
 
-    def post(self, queue: str, message: Outgoing, done: Done, *, patient: bool = False) -> None:
+    def post(
+        self,
+        queue: str,
+        message: Outgoing,
+        done: Done,
+        *,
+        patient: bool = False,
+        veto: Veto | None = None,
+    ) -> None:
         """For a `patient` message, the wait behind its own group does not count as time spent."""
         deadline, size = time.monotonic() + PATIENCE, message.size
         if message.dedup:
             group = queue, message.group
             before = self._last_in_group.get(group)
-            sending = self._in_turn(queue, message, done, before, None if patient else deadline)
+            sending = self._in_turn(
+                queue, message, done, veto, before, None if patient else deadline
+            )
             task = self._last_in_group[group] = self._crew.spawn("send in order", sending)
             task.add_done_callback(partial(self._leave_group, group))
-        elif self.payloads and size > sqs.OLD_MAX_BYTES:
-            self._crew.spawn("send large", self._in_turn(queue, message, done, None, deadline))
+        elif veto or (self.payloads and size > sqs.OLD_MAX_BYTES):
+            self._crew.spawn("send", self._in_turn(queue, message, done, veto, None, deadline))
         else:
             self._batcher(queue).add(Entry(message, done, deadline, size))
 
@@ -67,6 +79,7 @@ class Outbox:
         queue: str,
         message: Outgoing,
         done: Done,
+        veto: Veto | None,
         before: asyncio.Task[bool] | None,
         by: float | None,
     ) -> bool:
@@ -85,7 +98,10 @@ class Outbox:
             if not before.result():
                 done(message, held_back())
                 return False
-        result = await self._deliver(queue, message, by or time.monotonic() + PATIENCE)
+        deadline = by or time.monotonic() + PATIENCE
+        result = await veto() if veto else None
+        if result is None:
+            result = await self._deliver(queue, message, deadline)
         done(message, result)
         return isinstance(result, str)
 

@@ -1,5 +1,7 @@
 """A message that has been checked and is ready to send."""
 
+from typing import Any
+
 from msgspec import Struct
 
 from .._core.sqs import Outgoing
@@ -12,6 +14,14 @@ class Parcel(Struct, gc=False):
     message: Outgoing
     job_id: str = ""
     job_name: str = ""
+    wait: float = 0
+    """Until the job is due."""
+    head: str = ""
+    """For its record, if it is to have one."""
+    unique: str | None = None
+    exists: bool = False
+    """An unfinished job had its unique key, and `job_id` is now that one's."""
+    origin: Any = None
 
     def __str__(self) -> str:
         what = f'Job "{self.job_name}"' if self.job_name else "The message"

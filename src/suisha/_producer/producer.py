@@ -3,20 +3,29 @@
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from functools import partial
+from typing import TYPE_CHECKING
 
 from .._core import io, sqs
+from .._core.crew import Crew
 from .._core.errors import BrokerError, EnqueueError
+from .._core.outage import log
+from .._core.records import Status
 from .._core.sqs import Outgoing
 from .._telemetry.events import Event, Events
 from .outbox import Outbox, Result
 from .parcel import Parcel
+
+if TYPE_CHECKING:
+    from .._stores.storage import Storage
 
 _ROOM_TO_GROW = 1024
 """A job's retry or dead letter is a little larger than the job, and must fit too."""
 
 
 class Producer:
-    def __init__(self, outbox: Outbox, events: Events) -> None:
+    def __init__(self, outbox: Outbox, events: Events, storage: "Storage | None") -> None:
+        self._storage = storage
+        self._crew = Crew(lambda error: log.critical("A send was dropped.", exc_info=error))
         self._outbox = outbox
         self._events = events
 
@@ -54,23 +63,45 @@ class Producer:
         """On the I/O thread. `done` gets each parcel's position and its result."""
 
         def posted(position: int, _: Outgoing, result: Result) -> None:
-            if self._events.hooks:
-                self._announce(parcels[position], result)
+            parcel = parcels[position]
+            if parcel.job_id and isinstance(result, str) and not parcel.exists:
+                self._announce(parcel)
+            if parcel.unique:
+                self._crew.spawn("settle unique", settle_unique(position, result))
+            else:
+                done(position, result)
+
+        async def settle_unique(position: int, result: Result) -> None:
+            from . import unique
+
+            assert self._storage
+            await unique.settle(self._storage, parcels[position], result)
             done(position, result)
 
         for position, parcel in enumerate(parcels):
-            done_with_it = partial(posted, position)
-            self._outbox.post(parcel.address, parcel.message, done_with_it, patient=patient)
+            self._outbox.post(
+                parcel.address,
+                parcel.message,
+                partial(posted, position),
+                patient=patient,
+                veto=partial(self._claim, parcel) if parcel.unique else None,
+            )
 
-    def _announce(self, parcel: Parcel, result: Result) -> None:
-        if parcel.job_id and isinstance(result, str):
+    async def _claim(self, parcel: Parcel) -> Result | None:
+        from . import unique
+
+        assert self._storage
+        return await unique.claim(self._storage, parcel)
+
+    def _announce(self, parcel: Parcel) -> None:
+        status: Status = "scheduled" if parcel.wait else "queued"
+        if parcel.head and self._storage:
+            self._storage.enqueued(
+                parcel.job_id, status, parcel.queue, parcel.job_name, parcel.head, parcel.wait
+            )
+        if status in self._events.hooks:
             self._events.emit(
-                Event(
-                    status="scheduled" if parcel.message.delay else "queued",
-                    id=parcel.job_id,
-                    name=parcel.job_name,
-                    queue=parcel.queue,
-                )
+                Event(status=status, id=parcel.job_id, name=parcel.job_name, queue=parcel.queue)
             )
 
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any
 
@@ -81,6 +81,54 @@ class Arguments:
             leading = [values.pop(p.name, p.default) for p in self._positional_only]
             return (partial(self._function, *leading, **values),)
         return (partial(self._function, **values),)
+
+    def keyed_by(self, option: str, function: Callable[..., Any]) -> Callable[[Any], Any]:
+        """A function of a call, from one that takes all of the job's arguments, or some by name."""
+        wanted = inspect.signature(function).parameters
+        by_name = all(
+            name in self._signature.parameters
+            and name != self._rest
+            and p.kind != p.POSITIONAL_ONLY
+            for name, p in wanted.items()
+        )
+        if not by_name:
+            named = [p.name for p in self._parameters if p.kind is p.KEYWORD_ONLY]
+            try:
+                inspect.signature(function).bind(*self._positional, **dict.fromkeys(named))
+            except TypeError:
+                raise ConfigError(
+                    f'The {option} function of "{self._job}" must take its arguments, or some of '
+                    f"them by their names: {', '.join(self._signature.parameters)}."
+                ) from None
+
+        def key(call: Any) -> Any:
+            bound = self._signature.bind(*call.args, **call.keywords)
+            bound.apply_defaults()
+            if by_name:
+                return function(**{name: bound.arguments[name] for name in wanted})
+            return function(*bound.args, **bound.kwargs)
+
+        return key
+
+    def check_redacted(self, names: Iterable[str]) -> None:
+        """A misspelt name would hide nothing. It may also be a field inside an argument."""
+        for name in names:
+            if name not in self._signature.parameters and (
+                hint := did_you_mean(name, self._signature.parameters)
+            ):
+                raise ConfigError(f'Job "{self._job}" has no argument "{name}" to redact.{hint}')
+
+    def decode_result(self, json: str) -> Any:
+        """By the return annotation, where that can be read and fits; else as plain JSON."""
+        returned = inspect.Parameter(
+            "it", inspect.Parameter.KEYWORD_ONLY, annotation=self._signature.return_annotation
+        )
+        with (
+            contextlib.suppress(*BAD_VALUE),
+            annotations.explained("", self._function, returned) as annotation,
+        ):
+            return codec.for_type(annotation, round_trip=False).decode(json)
+        return msgspec.json.decode(json)
 
     @cached_property
     def _codecs(self) -> dict[str, Codec]:

@@ -24,6 +24,7 @@ class Content(Struct, frozen=True, gc=False):
     """The envelope's own text."""
     topic_arn: str | None = None
     subject: str | None = None
+    sns_id: str | None = None
 
 
 class _SnsAttribute(Struct, rename="pascal"):
@@ -55,7 +56,14 @@ def unwrap(body: str, outer: Attributes) -> Content:
     except (ValueError, ArgumentError):
         return Content(body, outer)
     inner = {name: _attribute(each) for name, each in (notice.message_attributes or {}).items()}
-    return Content(notice.message, {**outer, **inner}, body, notice.topic_arn, notice.subject)
+    return Content(
+        notice.message,
+        {**outer, **inner},
+        body,
+        notice.topic_arn,
+        notice.subject,
+        notice.message_id,
+    )
 
 
 def message_of(delivery: Delivery, content: Content, body: str, value: T) -> Message[T]:

@@ -26,6 +26,7 @@ class Extras(Struct, frozen=True, gc=False):
     generation: _Count = 0
     headers: dict[str, str] | None = None
     waiting_since: _Time | None = None
+    unique: Annotated[str, Meta(pattern="^unique:[0-9a-f]{32}$")] | None = None
 
 
 class _Versioned(Struct):
@@ -44,6 +45,7 @@ class Envelope(Struct, gc=False):
     payload: str | None = None
     retry_count: _Count | None = None
     suisha: Extras | None = None
+    caller: Any = None
 
     @property
     def extras(self) -> Extras:
@@ -75,6 +77,7 @@ def write(
     now: float,
     due: float | None,
     headers: Mapping[str, str],
+    unique: str | None = None,
 ) -> str:
     created = moment(now)
     body: dict[str, Any] = {
@@ -87,8 +90,10 @@ def write(
         "created_at": created,
         "updated_at": created,
     }
-    if due or headers:
-        body["suisha"] = _changed({}, due=due and moment(due), headers=headers or None)
+    if due or headers or unique:
+        body["suisha"] = _changed(
+            {}, due=due and moment(due), headers=headers or None, unique=unique
+        )
     return text.dump(body)
 
 

@@ -42,6 +42,14 @@ class Parameter:
             return (partial(self._function, given),)
         return [partial(self._function, each) for each in given]
 
+    def keyed_by(self, option: str, function: Callable[..., Any]) -> Callable[[Any], Any]:
+        """A function of a `Message`, from one of what the consumer takes, or takes a list of."""
+        if option == "per" and self._batched:
+            raise ConfigError(
+                "A batch counts once against its limit, so the limit can have no per."
+            )
+        return lambda message: function(message if self._form[1] else message.value)
+
     @cached_property
     def _form(self) -> tuple[bodies.Reader, bool]:
         """The reader, and whether the consumer wants the whole `Message`."""

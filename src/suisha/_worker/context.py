@@ -16,14 +16,23 @@ from .slots import Run
 class Context:
     """One run of a handler. `suisha.current()` returns it, and middleware is given it."""
 
-    __slots__ = ("_held", "_horizon", "_saw_timeout", "_state", "_timeout_at")
+    __slots__ = (
+        "_held",
+        "_horizon",
+        "_run",
+        "_saw_cancel",
+        "_saw_timeout",
+        "_state",
+        "_timeout_at",
+    )
 
     def __init__(self, run: Run, horizon: Horizon, state: Any) -> None:
         self._held = (run.given or run.messages)[0]
         self._horizon = horizon
         self._state = state
         self._timeout_at = run.handler.timeout and run.started_at + run.handler.timeout
-        self._saw_timeout = False
+        self._run = run
+        self._saw_timeout = self._saw_cancel = False
 
     def __repr__(self) -> str:
         return f"<Context of {self.name} {self.id}, attempt {self.attempt}>"
@@ -78,9 +87,14 @@ class Context:
 
     @property
     def stopping(self) -> bool:
-        """True once the worker is shutting down, or the timeout has passed."""
+        """True once the worker is shutting down, the timeout has passed, or it is cancelled."""
         self._now()
-        return self._saw_timeout or self._horizon.stopping
+        self._saw_cancel |= self._run.revoked
+        return self._saw_timeout or self._saw_cancel or self._horizon.stopping
+
+    def progress(self, fraction: float, note: str = "") -> None:
+        """Show how far it has come, from 0 to 1. It never waits, and with no store does nothing."""
+        self._held.progress = (min(float(fraction), 1.0) if fraction > 0 else 0.0, str(note))
 
     def _now(self) -> float:
         """A handler that looks at the time may act on its timeout, and so leave work undone."""

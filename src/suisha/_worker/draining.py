@@ -49,7 +49,11 @@ class DrainEngine(HandlerEngine):
         elif self._quiet_since is None:
             self._quiet_since = time.monotonic()
         since = math.inf if self._quiet_since is None else self._quiet_since
-        unproven = [feed for feed in self._feeds if feed.line.receiver.found_empty_at < since]
+        unproven = [
+            feed
+            for feed in self._feeds
+            if feed.line.receiver.found_empty_at < since and not feed.line.paused
+        ]
         if not held and (left <= 0 or not unproven):
             self._reason = "limit" if left <= 0 else "empty"
             self._horizon.stop()

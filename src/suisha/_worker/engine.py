@@ -2,14 +2,17 @@
 
 import abc
 import asyncio
+import contextlib
 import logging
 import math
+import time
 from concurrent.futures import Future
 from functools import partial
+from typing import TYPE_CHECKING
 
 from .._core import io
 from .._core.crew import Crew
-from .._core.errors import SuishaError, describe
+from .._core.errors import StoreError, SuishaError, describe
 from .._core.specs import Plan, QueueSpec
 from .._core.sqs import QueueInfo
 from .horizon import Horizon
@@ -18,7 +21,13 @@ from .pace import TICK
 from .report import Reporter
 from .services import Services, Works
 
+if TYPE_CHECKING:
+    from .._stores.storage import Storage
+
 log = logging.getLogger("suisha")
+
+_STORE_PATIENCE = 2
+_LISTEN_EVERY = 0.25
 
 
 class Engine(abc.ABC):
@@ -30,7 +39,13 @@ class Engine(abc.ABC):
         """Resolves by the deadline. `run` goes on for as long as a handler does."""
         self._horizon = horizon
         self._crew = Crew(self._fail)
-        self._works = Works(plan, services, self._crew, horizon, Reporter(services.events))
+        recorder = None
+        if services.storage:
+            from .recorder import Recorder
+
+            recorder = Recorder(services.storage, services.clock)
+        reporter = Reporter(services.events, recorder)
+        self._works = Works(plan, services, self._crew, horizon, reporter)
         self._lines: list[Line] = []
         self._failure: BaseException | None = None
 
@@ -71,8 +86,16 @@ class Engine(abc.ABC):
             await services.outage.outlast(partial(services.broker.describe, q.address), math.inf)
             for q in queues
         ]
+        await self._hear_store()
         self._lines = list(map(self._open, queues, infos))
         self.ready.set_result(None)
+
+    async def _hear_store(self) -> None:
+        """Cancellations are worth a short wait. A worker that cannot learn of them goes on."""
+        if storage := self._works.services.storage:
+            first = self._crew.spawn("catch up", storage.catch_up())
+            self._crew.spawn("listen", _keep_up(storage))
+            await asyncio.wait([first], timeout=0 if storage.link.failure else _STORE_PATIENCE)
 
     async def _keep_time(self) -> None:
         while True:
@@ -91,6 +114,12 @@ class Engine(abc.ABC):
         await self._wind_down(deadline - flush_time)
         # The other half of the flush time is for the lifespan's exit and the hooks.
         await self._crew.until(self._idle, deadline - flush_time / 2)
+        await self._sign_off(deadline - flush_time / 4)
+
+    async def _sign_off(self, deadline: float) -> None:
+        if (recorder := self._works.reporter.recorder) and self._idle():
+            with contextlib.suppress(TimeoutError, StoreError):
+                await asyncio.wait_for(recorder.sign_off(), deadline - time.monotonic())
 
     def _idle(self) -> bool:
         return all(line.idle for line in self._lines)
@@ -108,3 +137,9 @@ class Engine(abc.ABC):
             log.critical("The worker is stopping, because a part of it broke.", exc_info=error)
         self._failure = self._failure or error
         self._horizon.stop()
+
+
+async def _keep_up(storage: "Storage") -> None:
+    while True:
+        await asyncio.sleep(_LISTEN_EVERY)
+        await storage.catch_up()

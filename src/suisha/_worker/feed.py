@@ -3,8 +3,9 @@
 import math
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING
 
-from .._core.outcomes import HAND_BACK
 from .._core.specs import HandlerSpec, QueueSpec
 from .._core.sqs import QueueInfo
 from .gatherer import Gatherer
@@ -16,12 +17,15 @@ from .services import Works
 from .slots import Run, Share, Slots
 from .suspects import Suspects
 
+if TYPE_CHECKING:
+    from .gate import Gate
+
 _LONGEST_WAIT = 1.5
 """For a slot. After that, another worker is likely to start the message sooner."""
 _MOST_HAND_BACKS = 3
 """Each costs a receive, and many receives would make a sound message look like a killer."""
-_FREE_SUSPECTS = 100
-"""Suspects wait for each other, not for slots, so this many take no room from sound messages."""
+_FREELY_PARKED = 100
+"""Suspects and limited messages do not wait for slots, so this many take no room from others."""
 
 
 class Feed:
@@ -34,12 +38,14 @@ class Feed:
         works: Works,
         slots: Slots,
         suspects: Suspects,
+        gate: "Gate | None",
         keeper: type[Leases] = Leases,
     ) -> None:
         self.line = Line(queue, info, works, self, keeper, screens=True)
         limit = min(queue.concurrency or slots.size, slots.size)
-        self.share = Share(queue.weight, limit, self._finished)
-        self._attempts = works.services.attempts
+        self.share = Share(queue.weight, limit, self.line.leases.seconds, self._finished)
+        self._gate = gate
+        self._horizon = works.horizon
         self._slots = slots
         self._suspects = suspects
         self._pace = Pace()
@@ -64,7 +70,7 @@ class Feed:
         waiting = len(self.share.ready) + on_the_way / self.unit
         for gatherer in self._gatherers.values():
             waiting += len(gatherer.messages) / gatherer.size
-        return waiting + max(self.share.parked - _FREE_SUSPECTS, 0)
+        return waiting + max(self.share.parked - _FREELY_PARKED, 0)
 
     @property
     def prefetch(self) -> float:
@@ -75,7 +81,7 @@ class Feed:
     @property
     def room(self) -> int:
         """How many more messages this queue could start within about a second."""
-        if self.line.backed_up:
+        if self.line.backed_up or self.line.paused:
             return 0
         free = self.share.limit - self.share.running
         return self.messages_for(free + self.prefetch - self.waiting) - self.line.receiver.asked
@@ -103,14 +109,17 @@ class Feed:
 
     def tick(self) -> None:
         self._pace.tick()
-        if self.share.ready:
+        if self.line.paused:
+            self.close()
+        elif self.share.ready:
             too_old = time.monotonic() - _LONGEST_WAIT
             self._hand_back(lambda run: _is_stale(run, too_old))
 
     def close(self) -> None:
         """Hand back what has not started."""
         self._hand_back(lambda _: True)
-        for run in self._suspects.withdraw(self.share):
+        at_gate = self._gate.withdraw(self.share) if self._gate else []
+        for run in self._suspects.withdraw(self.share) + at_gate:
             self.line.hand_back(run.messages)
         for gatherer in self._gatherers.values():
             self.line.hand_back(gatherer.withdraw())
@@ -125,21 +134,31 @@ class Feed:
         self._slots.offer(self.share, [run])
 
     def _finished(self, run: Run) -> None:
+        if run.ticket and run.ticket.is_parked:
+            self._park(run)
+            return
         self._pace.record(run.duration or 0)
-        if run.messages[0].outcome is HAND_BACK:
-            self._excuse(run)
-        self.line.take_back(run.messages)
+        if run.ticket and self._gate:
+            self._gate.leave(run, partial(self.line.take_back, run.messages))
+        else:
+            self.line.take_back(run.messages)
+
+    def _park(self, run: Run) -> None:
+        """Those of a batch that could not be decoded need not wait with it."""
+        assert self._gate
+        if run.given:
+            waiting = set(run.given)
+            self.line.take_back([held for held in run.messages if held not in waiting])
+            run.messages, run.given = run.given, None
+        for held in run.messages:
+            held.start_over()
+        self._gate.park(run)
+        if self._horizon.stopping:
+            self.close()
 
     def _hand_back(self, unwanted: Callable[[Run], bool]) -> None:
         for run in self._slots.withdraw(self.share, unwanted):
-            self._excuse(run)
             self.line.hand_back(run.messages)
-
-    def _excuse(self, run: Run) -> None:
-        """On a FIFO queue, the lane does this."""
-        for held in run.messages:
-            if held.in_place and held.lane is None:
-                self._attempts.remember(held, failed=False)
 
 
 def _unit_of(handler: HandlerSpec | None) -> int:

@@ -1,6 +1,8 @@
 """The engine that runs handlers."""
 
+import asyncio
 import logging
+from typing import TYPE_CHECKING
 
 from .._core.specs import Plan, QueueSpec
 from .._core.sqs import QueueInfo
@@ -16,6 +18,9 @@ from .services import Services
 from .slots import Slots
 from .suspects import Suspects
 
+if TYPE_CHECKING:
+    from .gate import Gate
+
 log = logging.getLogger("suisha")
 
 
@@ -25,9 +30,17 @@ class HandlerEngine(Engine):
     ) -> None:
         super().__init__(plan, services, horizon)
         self._slots = slots = Slots(concurrency, lambda runs: self._runner.start(runs), self._crew)
-        self._runner: Runner = Runner(host, plan.middleware, horizon, services, slots.finish)
+        self._gate: Gate | None = None
+        if services.storage:
+            from . import gate
+
+            self._gate = gate.Gate(self._works, services.storage, slots)
+        self._runner: Runner = Runner(
+            host, plan.middleware, horizon, services, self._gate, slots.finish
+        )
         self._suspects = Suspects(slots)
         self._feeds: list[Feed] = []
+        self._heartbeat: asyncio.Task[None] | None = None
 
     @property
     def is_running(self) -> bool:
@@ -35,12 +48,36 @@ class HandlerEngine(Engine):
         return bool(self._slots.running)
 
     async def _start(self) -> None:
+        services, plan = self._works.services, self._works.plan
+        self._show_alive()
+        await self._keep_schedules()
         await super()._start()
-        whereabouts = await self._works.services.broker.whereabouts()
-        banner.announce(whereabouts, self._slots.size, self._works.plan, self._lines)
+        whereabouts = await services.broker.whereabouts()
+        if services.storage:
+            whereabouts += f". Store: {services.storage.link.store.whereabouts()}"
+        banner.announce(whereabouts, self._slots.size, plan, self._lines)
+
+    async def _keep_schedules(self) -> None:
+        """A missed tick is enqueued before the first poll, so that a drain finds it."""
+        services, plan = self._works.services, self._works.plan
+        for queue in plan.queues:
+            for job in plan.handlers_on(queue.name):
+                if job.cron and services.storage:
+                    from .schedules import Schedule
+
+                    schedule = Schedule(job, queue.address, services, services.storage)
+                    first = self._crew.spawn("schedule", schedule.catch_up())
+                    await asyncio.wait([first], timeout=1)
+                    self._crew.spawn("schedule", schedule.keep(self._horizon))
+
+    def _show_alive(self) -> None:
+        if (recorder := self._works.reporter.recorder) and not self._heartbeat:
+            queues = [queue.name for queue in self._works.plan.queues]
+            beating = recorder.keep_alive(queues, self._slots.size)
+            self._heartbeat = self._crew.spawn("heartbeat", beating)
 
     def _open(self, queue: QueueSpec, info: QueueInfo) -> Line:
-        self._feeds.append(Feed(queue, info, self._works, self._slots, self._suspects))
+        self._feeds.append(Feed(queue, info, self._works, self._slots, self._suspects, self._gate))
         return self._feeds[-1].line
 
     def _step(self) -> None:
@@ -50,7 +87,23 @@ class HandlerEngine(Engine):
     def _tick(self) -> None:
         for feed in self._feeds:
             feed.tick()
-        self._works.reporter.tick(self._slots.snapshot())
+        self._watch()
+
+    def _watch(self) -> None:
+        running, cancelled = self._slots.snapshot(), self._works.services.cancelled
+        self._works.reporter.tick(running)
+        if self._gate:
+            self._gate.tick()
+        if running:
+            self._show_alive()
+        for run in running if cancelled else ():
+            if len(run.messages) == 1 and run.messages[0].id in cancelled and not run.revoked:
+                self._runner.revoke(run)
+
+    async def _sign_off(self, deadline: float) -> None:
+        if self._heartbeat and self._idle():
+            self._heartbeat.cancel()
+        await super()._sign_off(deadline)
 
     async def _wind_down(self, deadline: float) -> None:
         for feed in self._feeds:

@@ -10,6 +10,7 @@ from .._core.message import Message
 from .._core.outcomes import Outcome
 from .._core.specs import HandlerSpec
 from .._core.sqs import Delivery
+from .._wire import redaction
 from .._wire.content import Content, unwrap
 from .._wire.envelope import Envelope
 
@@ -48,6 +49,13 @@ class Held(Struct, eq=False):
     outcome: Outcome | None = None
     duration: float | None = None
 
+    # Set with them, but only for a store.
+    began: float | None = None
+    progress: tuple[float, str] | None = None
+    trace: str = ""
+    result: str | None = None
+    no_result: str = ""
+
     @property
     def id(self) -> str:
         return self.job.id if self.job else self.delivery.id
@@ -62,6 +70,23 @@ class Held(Struct, eq=False):
     def in_place(self) -> bool:
         """Whether it waits as itself, by visibility, rather than as a new copy."""
         return self.job is None or self.lane is not None
+
+    @property
+    def unique(self) -> str | None:
+        return self.job.extras.unique if self.job else None
+
+    @property
+    def arguments(self) -> str:
+        return self.job.payload or "{}" if self.job else self.open().body
+
+    def scrub(self, words: str) -> str:
+        """Without the values of its redacted arguments."""
+        names = self.handler and self.handler.redact
+        return redaction.redact(self.arguments, names).scrub(words) if names else words
+
+    def start_over(self) -> None:
+        self.outcome = self.duration = self.began = self.progress = None
+        self.messages, self.trace = (), ""
 
     def open(self) -> Content:
         if self.content is None:

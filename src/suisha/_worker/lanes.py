@@ -7,7 +7,7 @@ the earlier one back after the later one had run.
 import asyncio
 import itertools
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from .._core.outcomes import DONE, Kind
 from .held import Held
@@ -30,7 +30,13 @@ class Lanes:
     """Lives on the I/O thread."""
 
     def __init__(
-        self, works: Works, leases: Leases, router: Router, settler: Settler, outlet: Outlet
+        self,
+        works: Works,
+        leases: Leases,
+        router: Router,
+        settler: Settler,
+        outlet: Outlet,
+        is_halted: Callable[[], bool],
     ) -> None:
         self._works = works
         self._now = works.services.clock.monotonic
@@ -38,6 +44,7 @@ class Lanes:
         self._router = router
         self._settler = settler
         self._outlet = outlet
+        self._is_halted = is_halted
         self._lanes: dict[str, _Lane] = {}
         self._resting: dict[_Lane, float] = {}
         self._paused = 0
@@ -75,6 +82,8 @@ class Lanes:
     def tick(self) -> None:
         now, stopping = self._now(), self._works.horizon.stopping
         for lane, until in self._resting.items():
+            if lane.messages[0].id in self._works.services.cancelled:
+                until = self._resting[lane] = now
             if stopping or until <= now:
                 lane.changed.set()
 
@@ -86,6 +95,8 @@ class Lanes:
             kind = held.outcome and held.outcome.kind
             failed = not position and kind in (Kind.RETRY, Kind.DEAD)
             self._works.services.attempts.remember(held, failed=failed)
+            if position:
+                self._works.reporter.handed_back(held)
         if lane.messages:
             await self._leases.release_in_order(list(lane.messages), wait)
 
@@ -96,7 +107,7 @@ class Lanes:
             if head.away:
                 await self._pause(lane)
             elif head.outcome is None:
-                if self._works.horizon.stopping or not self._leases.check(head):
+                if self._is_halted() or not self._leases.check(head):
                     break
                 self._start(lane)
             elif (wait := await self._settler.move(head)) is None:
@@ -144,13 +155,13 @@ class Lanes:
 
     async def _rest(self, lane: _Lane, wait: float) -> float:
         """Sit out the backoff and make the head ready again, or return what is left of it."""
-        until = self._resting[lane] = self._now() + wait
-        while self._now() < until and not self._works.horizon.stopping:
+        self._resting[lane] = self._now() + wait
+        while self._now() < self._resting[lane] and not self._works.horizon.stopping:
             await self._pause(lane)
-        del self._resting[lane]
+        until = self._resting.pop(lane)
         head = lane.messages[0]
         head.failures += bool(head.outcome and head.outcome.kind is not Kind.SNOOZE)
-        head.outcome, head.duration, head.messages = None, None, ()
+        head.start_over()
         self._router.route(head)
         return max(until - self._now(), 0)
 

@@ -41,6 +41,8 @@ class Line:
         target = None if queue.blocks else queue.dead_letters or self.info.dead_letters
         self.queue = queue = replace(queue, dead_letters=target)
         self.fetching = 0
+        # Lambda would only push again what was handed back.
+        self._paused = works.services.paused if keeper is Leases else ()
         self._works = works
         self._outlet = outlet
         plan, services, crew = works.plan, works.services, works.crew
@@ -51,11 +53,17 @@ class Line:
         self._settler = Settler(queue, self.leases, works, described=info is not None)
         self.lanes = None
         if sqs.is_fifo(queue.address):
-            self.lanes = Lanes(works, self.leases, self._router, self._settler, outlet)
+            self.lanes = Lanes(
+                works, self.leases, self._router, self._settler, outlet, self._is_halted
+            )
 
     @property
     def backed_up(self) -> bool:
         return self._settler.moving + self.leases.writing > _MOST_SETTLING
+
+    @property
+    def paused(self) -> bool:
+        return self.queue.name in self._paused
 
     @property
     def idle(self) -> bool:
@@ -90,13 +98,16 @@ class Line:
         if self.lanes:
             self.lanes.admit(fresh)
         for held in fresh:
-            if fetching.is_needed(held) and not self._works.horizon.stopping:
+            if fetching.is_needed(held) and not self._is_halted():
                 held.away = True
                 self.fetching += 1
                 self._works.crew.spawn("fetch", self._fetch(held))
             else:
                 whole.append(held)
         self._route(whole)
+
+    def _is_halted(self) -> bool:
+        return self._works.horizon.stopping or self.paused
 
     async def _fetch(self, held: Held) -> None:
         held.attempt = self._works.services.attempts.current(held)
@@ -108,7 +119,7 @@ class Line:
             self._route([held])
 
     def _route(self, messages: list[Held]) -> None:
-        if self._works.horizon.stopping:
+        if self._is_halted():
             self.hand_back(messages)
             return
         for held in messages:

@@ -121,13 +121,18 @@ class PushEngine(HandlerEngine):
 
     async def _start(self) -> None:
         """A queue's settings are asked for only when a dead letter may need them."""
+        await self._hear_store()
         feeds, broker = [], self._works.services.broker
         for queue in self._works.plan.queues:
             info = None
             if max(each.receive_count for each in self._deliveries[queue.address]) > GIVE_UP_AT:
                 with contextlib.suppress(BrokerError):
                     info = await broker.describe(queue.address)
-            feeds.append(Feed(queue, info, self._works, self._slots, self._suspects, PushedLeases))
+            feeds.append(
+                Feed(
+                    queue, info, self._works, self._slots, self._suspects, self._gate, PushedLeases
+                )
+            )
         self._feeds, self._lines = feeds, [feed.line for feed in feeds]
         for line in self._lines:
             assert isinstance(line.leases, PushedLeases)
@@ -143,7 +148,7 @@ class PushEngine(HandlerEngine):
 
     def _tick(self) -> None:
         """Nothing is handed back for waiting: these are ours for as long as the time lasts."""
-        self._works.reporter.tick(self._slots.snapshot())
+        self._watch()
 
     async def _wind_down(self, deadline: float) -> None:
         if self._must_delete or not self._idle():

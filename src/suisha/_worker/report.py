@@ -4,15 +4,19 @@ import logging
 import time
 from collections import Counter
 from collections.abc import Mapping
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct
 
-from .._core.outcomes import Kind, Outcome
+from .._core.outcomes import DONE, HAND_BACK, Kind, Outcome
+from .._core.records import Status
 from .._telemetry.events import Event, EventName, Events
 from .._telemetry.logs import one_line, span, users_traceback
 from .held import Held
 from .slots import Run
+
+if TYPE_CHECKING:
+    from .recorder import Recorder
 
 log = logging.getLogger("suisha")
 
@@ -34,7 +38,8 @@ class Report(Struct, frozen=True):
 class Reporter:
     """Lives on the I/O thread. A failure gets a line of its own; successes are summed up."""
 
-    def __init__(self, events: Events) -> None:
+    def __init__(self, events: Events, recorder: "Recorder | None") -> None:
+        self.recorder = recorder
         self.counts: Counter[str] = Counter()
         self._events = events
         self._summarised: Counter[str] = Counter()
@@ -42,32 +47,49 @@ class Reporter:
         self._batch_error: BaseException | None = None
 
     def success(self, held: Held) -> None:
-        self._note(held, "success")
+        self._note(held, "success", DONE)
+
+    def dropped(self, held: Held, outcome: Outcome) -> None:
+        if outcome.kind is Kind.CANCELLED:
+            self._note(held, "cancelled", outcome)
+            log.info("%s was cancelled.", label(held))
+        else:
+            self.counts["duplicate"] += 1
+            held.no_result = "It was dropped as a duplicate."
+            self._record(held, "success", outcome)
+
+    def handed_back(self, held: Held) -> None:
+        if held.began:
+            self._record(held, "queued", HAND_BACK)
 
     def postponed(self, held: Held, outcome: Outcome) -> None:
         if outcome.kind is Kind.RETRY:
-            self._note(held, "retrying", outcome.error)
+            self._note(held, "retrying", outcome)
             self._log(
                 logging.WARNING, held, outcome, f"it will be retried in {span(outcome.delay)}."
             )
         elif outcome.kind is Kind.SNOOZE:
-            self._note(held, "scheduled")
-        elif outcome.kind is Kind.UNKNOWN and held.job and not held.job.extras.waiting_since:
+            self._note(held, "scheduled", outcome)
+        else:
+            self._record(held, "retrying" if held.attempt > 1 else "scheduled", outcome)
+        if outcome.kind is Kind.UNKNOWN and held.job and not held.job.extras.waiting_since:
             reason = one_line(outcome.reason)
             log.warning(
                 "%s waits up to an hour for a worker that knows it. %s", label(held), reason
             )
 
     def dead(self, held: Held, outcome: Outcome, target: str) -> None:
-        self._note(held, "failed", outcome.error)
+        self._note(held, "failed", outcome)
         self._log(logging.ERROR, held, outcome, f'it was dead-lettered to "{target}".')
 
     def kept(self, held: Held, outcome: Outcome, wait: float, obstacle: str) -> None:
-        self._note(held, "failed", outcome.error)
+        self._note(held, "failed", outcome)
         fate = f"it stays in its queue, and comes back every {span(wait)} until retention ends."
         self._log(logging.ERROR, held, outcome, f"{fate} {obstacle}")
 
     def tick(self, running: list[Run]) -> None:
+        if self.recorder:
+            self.recorder.tick(running)
         now = time.monotonic()
         for run in running:
             if _overran(run, now) and not run.overrun_reported:
@@ -96,17 +118,27 @@ class Reporter:
             return
         ran = held.duration is not None
         of = f" on attempt {held.attempt} of {handler.retry.attempts}" if handler and ran else ""
+        trace = None if repeated else users_traceback(outcome.error)
+        if trace and handler and handler.redact:
+            fate, trace = f"{fate}\n{held.scrub(held.trace).rstrip()}", None
         log.log(
             level,
             "%s failed%s with %s; %s",
-            *(label(held), of, one_line(outcome.reason).rstrip("."), fate),
-            exc_info=None if repeated else users_traceback(outcome.error),
+            *(label(held), of, one_line(held.scrub(outcome.reason)).rstrip("."), fate),
+            exc_info=trace,
         )
 
-    def _note(self, held: Held, status: EventName, error: BaseException | None = None) -> None:
+    def _note(self, held: Held, status: Status, outcome: Outcome) -> None:
         self.counts[status] += 1
+        if self.recorder:
+            self.recorder.note(held, status, outcome)
         if status in self._events.hooks:
-            self._events.emit(event_of(held, status, error))
+            self._events.emit(event_of(held, status, outcome.error))
+
+    def _record(self, held: Held, status: Status, outcome: Outcome) -> None:
+        """For what is neither counted nor an event."""
+        if self.recorder:
+            self.recorder.note(held, status, outcome)
 
 
 def event_of(held: Held, status: EventName, error: BaseException | None = None) -> Event:
@@ -127,6 +159,8 @@ def label(held: Held) -> str:
 
 def tally(counts: Mapping[str, int]) -> str:
     words = {"success": "succeeded", "retrying": "retried", "failed": "failed"}
+    rare = {"cancelled": "cancelled", "duplicate": "dropped as duplicates"}
+    words |= {status: word for status, word in rare.items() if counts.get(status)}
     return ", ".join(f"{counts[status]:,} {word}" for status, word in words.items())
 
 

@@ -19,6 +19,7 @@ class Router:
         self._jobs = plan.jobs
         self._now = services.clock.now
         self._gives_up = gives_up
+        self._cancelled = services.cancelled
         self._attempts = services.attempts
         self._has_handlers = bool(plan.handlers_on(queue))
         consumers = [(each.consuming, each) for each in plan.consumers if each.queue == queue]
@@ -30,6 +31,8 @@ class Router:
             self._to_consumer(held)
         else:
             self._to_job(held)
+        if held.id in self._cancelled:
+            held.outcome = outcomes.CANCELLED
         receives = held.delivery.receive_count
         if held.in_place:
             held.attempt = self._attempts.current(held)

@@ -8,21 +8,22 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractContextManager, AsyncExitStack, ExitStack, suppress
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from .._core import outcomes
-from .._core.errors import ArgumentError, JobTimeout, UnknownArgument
-from .._core.outcomes import DONE, HAND_BACK, Outcome, Verdict
+from .._core import io
+from .._core.errors import JobTimeout
+from .._core.outcomes import CANCELLED, DONE, HAND_BACK, Verdict
 from .._core.retry import Reject
 from .._core.specs import Call, Wrapper
-from . import verdicts
-from .context import Context, running
+from .context import Context
 from .horizon import Horizon
 from .hosting import Host
-from .report import event_of
-from .routing import unknown
 from .services import Services
 from .slots import Run
+from .steps import NotRun, Steps, verdict_of
+
+if TYPE_CHECKING:
+    from .gate import Gate
 
 
 class Runner:
@@ -32,13 +33,15 @@ class Runner:
         middleware: Sequence[Wrapper],
         horizon: Horizon,
         services: Services,
+        gate: "Gate | None",
         finish: Callable[[Run], None],
     ) -> None:
         self._host = host
         self._middleware = middleware
         self._sync_middleware = [wrapper for wrapper in middleware if not wrapper.is_async]
         self._horizon = horizon
-        self._services = services
+        self._gate = gate
+        self._steps = Steps(horizon, services, host.state, has_middleware=bool(middleware))
         self._finish = finish
         self._abandoned = False
         self._on_threads: set[Run] = set()
@@ -63,6 +66,14 @@ class Runner:
         if self._tasks:
             self._host.loop.call_soon_threadsafe(self._cancel)
 
+    def revoke(self, run: Run) -> None:
+        """Its job has been cancelled."""
+        run.revoked = True
+        if run in self._tasks:
+            self._host.loop.call_soon_threadsafe(
+                lambda: run in self._tasks and self._tasks[run].cancel()
+            )
+
     def abandon(self) -> None:
         """The lifespan is about to close under whatever still runs, so its errors prove nothing."""
         self._abandoned = True
@@ -79,7 +90,10 @@ class Runner:
     def _on_thread(self, run: Run) -> None:
         ending: Verdict = DONE
         try:
-            context, calls = self._begin(run)
+            calls = self._steps.prepare(run)
+            if run.ticket and self._gate:
+                calls = self._steps.admit(run, calls, io.run(self._gate.enter(run)))
+            context = self._steps.begin(run)
             if self._sync_middleware:
                 with ExitStack() as stack:
                     for wrapper in self._sync_middleware:
@@ -88,14 +102,18 @@ class Runner:
             else:
                 self._call(run, context, calls)
         except BaseException as error:
-            ending = _verdict(error)
+            ending = verdict_of(error)
         self._on_threads.remove(run)
         self._end(run, ending)
 
     def _call(self, run: Run, context: Context, calls: Sequence[Call]) -> None:
         for call in calls:
-            if (result := call()) is not None:
-                self._finish_off(run, context, result)
+            run.result = call()
+            if run.result is not None:
+                self._finish_off(run, context, run.result)
+            run.calls_done += 1
+        if context._saw_cancel:
+            raise NotRun(CANCELLED)
         # A handler that never saw its timeout has done all its work, however late.
         if context._saw_timeout:
             raise _timeout(run)
@@ -126,90 +144,30 @@ class Runner:
         self._tasks[run] = asyncio.current_task()  # type: ignore[assignment]
         ending: Verdict = DONE
         try:
-            context, calls = self._begin(run)
+            calls = self._steps.prepare(run)
+            if run.ticket and self._gate:
+                entering = asyncio.wrap_future(io.submit(self._gate.enter(run)))
+                calls = self._steps.admit(run, calls, await asyncio.shield(entering))
+            context = self._steps.begin(run)
             if run.handler.timeout or self._middleware:
                 await _wrapped(run, context, calls, self._middleware)
             else:
                 for call in calls:
-                    await call()
+                    run.result = await call()
+                    run.calls_done += 1
         except asyncio.CancelledError as error:
             # A loop that is closing cancels every task, the worker's own a moment before or after.
             with suppress(asyncio.CancelledError):
                 await asyncio.sleep(0)
-            ending = HAND_BACK if self._horizon.stopping else _verdict(error)
+            ending = HAND_BACK if self._horizon.stopping else verdict_of(error)
         except BaseException as error:
-            ending = _verdict(error)
+            ending = verdict_of(error)
         del self._tasks[run]
         self._end(run, ending)
 
-    def _begin(self, run: Run) -> tuple[Context, Sequence[Call]]:
-        if not self._horizon.admits(run.handler):
-            raise _NotRun(HAND_BACK)
-        for held in run.messages:
-            if held.lost:  # Another worker may have it, and have gone further in its group.
-                raise _NotRun(HAND_BACK)
-        run.started_at = time.monotonic()
-        calls = self._bind_consumer(run) if run.handler.consuming else self._bind_job(run)
-        context = Context(run, self._horizon, self._host.state)
-        running.set(context)
-        if "processing" in self._services.events.hooks:
-            for held in run.given or run.messages:
-                self._services.events.emit(event_of(held, "processing"))
-        return context, calls
-
-    def _bind_job(self, run: Run) -> Sequence[Call]:
-        [held] = run.messages
-        assert held.job is not None
-        try:
-            return run.handler.bind(held.job.payload)
-        except UnknownArgument as error:
-            raise _NotRun(unknown(held, error, self._services.clock.now())) from None
-        except ArgumentError as error:
-            raise _NotRun(outcomes.dead(error)) from None
-
-    def _bind_consumer(self, run: Run) -> Sequence[Call]:
-        """Those behind an unreadable one in its FIFO group are left for their lane to restart."""
-        given, stopped = [], set()
-        for held in run.messages:
-            if held.lane in stopped:
-                continue
-            if verdicts.unpack(held):
-                given.append(held)
-            elif held.lane is not None:
-                stopped.add(held.lane)
-        run.given = given
-        if not given:
-            raise _NotRun(DONE)
-        return run.handler.bind([message for held in given for message in held.messages])
-
     def _end(self, run: Run, ending: Verdict) -> None:
-        if run.cancelled or (self._abandoned and ending is not DONE):
-            ending = HAND_BACK  # Even if it swallowed the cancel: its work was cut short.
-        if run.started_at:
-            run.duration = time.monotonic() - run.started_at
-            if ending is DONE:
-                self._horizon.record(run.handler, run.duration)
-        for held in run.messages if run.given is None else run.given:
-            held.duration = run.duration
-            if ending is DONE and not held.messages:
-                held.outcome = DONE
-            else:
-                verdicts.conclude(held, ending)
+        self._steps.end(run, ending, abandoned=self._abandoned)
         self._finish(run)
-
-
-class _NotRun(Exception):
-    def __init__(self, outcome: Outcome) -> None:
-        self.outcome = outcome
-
-
-def _verdict(error: BaseException) -> Verdict:
-    if isinstance(error, _NotRun):
-        return error.outcome
-    if isinstance(error, asyncio.CancelledError):
-        failure = RuntimeError("Something that the handler awaited was cancelled.")
-        return failure.with_traceback(error.__traceback__)
-    return error
 
 
 def _timeout(run: Run) -> JobTimeout:
@@ -230,7 +188,8 @@ async def _wrapped(
                 else:
                     await stack.enter_async_context(manager)
             for call in calls:
-                await call()
+                run.result = await call()
+                run.calls_done += run.handler.is_async  # Else the thread that called counts.
     except (TimeoutError, asyncio.CancelledError) as error:
         # A task group that has failed can leave the timer unable to tell its own cancel.
         if not timer.expired():

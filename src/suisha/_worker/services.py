@@ -1,7 +1,7 @@
 """What the parts of a worker share, and what they borrow from its app."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import TYPE_CHECKING, Protocol
 
 from msgspec import Struct, field
@@ -20,6 +20,7 @@ from .horizon import Horizon
 from .report import Reporter
 
 if TYPE_CHECKING:
+    from .._stores.storage import Storage
     from .hosting import StandingHost
 
 
@@ -29,14 +30,26 @@ class Services(Struct):
     outage: Outage
     events: Events
     clock: Clock
+    storage: "Storage | None" = None
     attempts: Attempts = field(default_factory=Attempts)
     standing_host: "StandingHost | None" = None
     """Where all of an app's Lambda handlers run."""
+
+    @property
+    def cancelled(self) -> Container[str]:
+        """The ids, kept up to date while an engine runs."""
+        return self.storage.board.cancelled if self.storage else ()
+
+    @property
+    def paused(self) -> Container[str]:
+        return self.storage.board.paused if self.storage else ()
 
     async def flush(self) -> None:
         """In this order, since a confirmed send has a hook, and a hook may log."""
         await self.outbox.flush()
         await asyncio.wrap_future(self.events.flushed())
+        if self.storage:
+            await self.storage.journal.flush()
         await asyncio.wrap_future(logs.flushed())
 
 

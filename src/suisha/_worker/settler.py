@@ -36,7 +36,7 @@ class Settler:
         self.moving = 0
 
     def settle(self, held: Held) -> None:
-        if held.outcome is DONE:
+        if held.outcome is DONE and not held.unique:
             self._reporter.success(held)
             self._leases.delete(held)
         else:
@@ -60,13 +60,21 @@ class Settler:
         """
         outcome = held.outcome
         assert outcome is not None
+        if self._services.storage:
+            await self._services.storage.follow(held.id, held.unique, outcome)
         if outcome.kind is Kind.DONE:
             self._reporter.success(held)
             return None
-        if outcome.kind is Kind.HAND_BACK:
-            return 0
+        if outcome.kind in (Kind.DUPLICATE, Kind.CANCELLED):
+            self._reporter.dropped(held, outcome)
+            return None
         if outcome.kind is Kind.DEAD:
             return await self._dead_letter(held, outcome)
+        if outcome.kind in (Kind.HAND_BACK, Kind.WAIT) and held.in_place and held.lane is None:
+            self._services.attempts.remember(held, failed=False)
+        if outcome.kind is Kind.HAND_BACK:
+            self._reporter.handed_back(held)
+            return 0
         self._reporter.postponed(held, outcome)
         if held.in_place:
             return outcome.delay

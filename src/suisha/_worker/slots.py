@@ -3,6 +3,7 @@
 import threading
 from collections import deque
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
@@ -11,13 +12,19 @@ from .._core.crew import Crew
 from .._core.specs import HandlerSpec
 from .held import Held
 
+if TYPE_CHECKING:
+    from .tickets import Ticket
+
 
 class Share:
     """One queue's part in the slots."""
 
-    def __init__(self, weight: float, limit: int, finished: Callable[["Run"], None]) -> None:
+    def __init__(
+        self, weight: float, limit: int, lease: int, finished: Callable[["Run"], None]
+    ) -> None:
         self.stride = 1 / weight
         self.limit = limit
+        self.lease = lease
         self.finished = finished
         self.ready: deque[Run] = deque()
         self.running = 0
@@ -39,7 +46,16 @@ class Run(Struct, eq=False):
     given: list[Held] | None = None
     """Those of `messages` that the handler got, where that may not be all."""
     cancelled: bool = False
+    """By a shutdown."""
+    revoked: bool = False
+    """By someone's `cancel`."""
     overrun_reported: bool = False
+    calls_done: int = 0
+    result: object = None
+    announced: object = None
+    ticket: "Ticket | None" = None
+    waited_for: str | None = None
+    """The key for which it last stood in line."""
 
 
 class Slots:

@@ -59,6 +59,7 @@ class StreamEngine(Engine):
             taken: Held | Future[None]
             if self._unread:
                 self._read.add(taken := self._unread.popleft())
+                taken.began = self._works.services.clock.now()
                 news, self._reading = not self._reading or len(self._unread) == MAX_BATCH, True
             else:
                 self._readers.append(taken := Future())
@@ -77,6 +78,7 @@ class StreamEngine(Engine):
             self._read.remove(held)
             if ending:
                 verdicts.conclude(held, ending)
+                held.duration = held.began and self._works.services.clock.now() - held.began
                 self._has_settled, self._stuck_since = True, None
             first = not self._returning
             self._returning.append(held)
@@ -109,7 +111,7 @@ class StreamEngine(Engine):
             return
         running_low = self._reading and len(self._unread) + receiver.asked <= MAX_BATCH
         due = (waiting or running_low) if room >= full else (waiting and not receiver.asked)
-        if due and room > 0 and receiver.can_poll(time.monotonic()):
+        if due and room > 0 and not line.paused and receiver.can_poll(time.monotonic()):
             self._reading = False
             receiver.poll(min(room, MAX_BATCH), SHORT_WAIT)
 

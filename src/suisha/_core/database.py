@@ -9,8 +9,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from .._core.errors import BrokerError
-from .._core.outage import chance
+from .errors import BrokerError
+from .outage import chance
 
 T = TypeVar("T")
 

@@ -1,0 +1,70 @@
+"""Checks on the options that need a store: `once`, `limit` and `cron`; and on `redact`."""
+
+import inspect
+from collections.abc import Callable
+from datetime import tzinfo
+from typing import TYPE_CHECKING, Any
+
+from .._core import checks
+from .._core.checks import Duration
+from .._core.errors import ConfigError
+from .._core.limit import Limit
+from .._core.specs import Guard, LimitSpec
+
+if TYPE_CHECKING:
+    from .._core.cron import Cron
+
+KeyFunction = Callable[..., Any]
+Adapter = Callable[[str, KeyFunction], Callable[[Any], Any]]
+"""From an option's name and its function, to a function of a job's call or of a `Message`."""
+
+
+def guard_of(
+    name: str,
+    once: bool | KeyFunction,
+    once_for: Duration | None,
+    limit: Limit | None,
+    adapt: Adapter,
+) -> Guard | None:
+    if not (isinstance(once, bool) or callable(once)):
+        raise ConfigError(f"once={once!r} must be True, or a function from the arguments to a key.")
+    if once_for is not None and not once:
+        raise ConfigError("once_for is how long once remembers, so give once too.")
+    if limit is not None and not isinstance(limit, Limit):
+        raise ConfigError(f'limit={limit!r} must be a Limit, as in Limit(rate="100/m").')
+    for function in (once, limit and limit._per):
+        if inspect.iscoroutinefunction(function):
+            raise ConfigError(f'The key function of "{name}" cannot be async.')
+    if not (once or limit):
+        return None
+    return Guard(
+        once=bool(once),
+        key=adapt("once", once) if callable(once) else None,
+        once_for=checks.seconds("once_for", 86_400 if once_for is None else once_for, least=1),
+        limit=_spec_of(limit, name, adapt) if limit else None,
+    )
+
+
+def _spec_of(limit: Limit, name: str, adapt: Adapter) -> LimitSpec:
+    return LimitSpec(
+        name=limit._name or name,
+        rate=limit._rate,
+        concurrency=limit._concurrency,
+        per=limit._per and adapt("per", limit._per),
+    )
+
+
+def cron_of(
+    function: Callable[..., Any], cron: str | None, timezone: str | tzinfo | None
+) -> "Cron | None":
+    if cron is None:
+        if timezone is not None:
+            raise ConfigError("timezone is that of a cron schedule, so give cron too.")
+        return None
+    try:
+        inspect.signature(function).bind()
+    except TypeError as error:
+        raise ConfigError(f"A cron job is called with no arguments, but is {error}.") from None
+    from .._core.cron import Cron
+
+    return Cron(cron, timezone)

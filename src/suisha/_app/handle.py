@@ -1,0 +1,85 @@
+"""A job that the broker has, and what can be asked about it."""
+
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
+
+from .._core import checks, io
+from .._core.checks import Duration
+from .._core.records import Status
+from .wiring import Wiring
+
+if TYPE_CHECKING:
+    from .._admin.records import Records
+
+T = TypeVar("T")
+R_co = TypeVar("R_co", covariant=True)
+
+
+class JobHandle(Generic[R_co]):
+    """Its methods need a store. Keep its `id`, and `job.handle(id)` makes it again."""
+
+    __slots__ = ("_decode", "_wiring", "id", "name", "queue")
+
+    def __init__(
+        self, id: str, name: str, queue: str, wiring: Wiring, decode: Callable[[str], Any]
+    ) -> None:
+        self.id, self.name, self.queue = id, name, queue
+        self._wiring = wiring
+        self._decode = decode
+
+    def __repr__(self) -> str:
+        return f'<JobHandle {self.name} {self.id} on "{self.queue}">'
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, JobHandle) and other.id == self.id
+
+    def __hash__(self) -> int:
+        return hash(self.id)
+
+    def status(self) -> Status | None:
+        """None if the store has not heard of the job, or has let its record expire."""
+        record = io.run(self._records.job(self.id))
+        return record.status if record else None
+
+    async def astatus(self) -> Status | None:
+        record = await io.arun(self._records.job(self.id))
+        return record.status if record else None
+
+    def cancel(self) -> bool:
+        """False if it had finished already."""
+        return io.run(self._records.cancel(self.id, self.queue, self.name))
+
+    async def acancel(self) -> bool:
+        return await io.arun(self._records.cancel(self.id, self.queue, self.name))
+
+    @overload
+    def result(self: "JobHandle[Awaitable[T]]", *, timeout: Duration | None = None) -> T: ...
+
+    @overload
+    def result(self, *, timeout: Duration | None = None) -> R_co: ...
+
+    def result(self, *, timeout: Duration | None = None) -> Any:
+        """Wait for what the job returns, or raise `JobFailed`, `JobCancelled` or `TimeoutError`."""
+        return self._decoded(io.run(self._result(timeout)))
+
+    @overload
+    async def aresult(self: "JobHandle[Awaitable[T]]", *, timeout: Duration | None = None) -> T: ...
+
+    @overload
+    async def aresult(self, *, timeout: Duration | None = None) -> R_co: ...
+
+    async def aresult(self, *, timeout: Duration | None = None) -> Any:
+        return self._decoded(await io.arun(self._result(timeout)))
+
+    @property
+    def _records(self) -> "Records":
+        from .._admin.records import Records
+
+        return Records(self._wiring.storage("A job's handle"), self._wiring.clock)
+
+    def _result(self, timeout: Duration | None) -> Coroutine[Any, Any, str | None]:
+        seconds = None if timeout is None else checks.seconds("timeout", timeout)
+        return self._records.result(self.id, seconds)
+
+    def _decoded(self, json: str | None) -> Any:
+        return None if json is None else self._decode(json)

@@ -1,0 +1,117 @@
+"""`suisha jobs ...`"""
+
+from datetime import UTC, datetime, timedelta
+from typing import Annotated, Any
+
+import msgspec
+import typer
+
+from .._core.errors import SuishaError
+from .._core.records import JobRecord
+from . import loading, output
+from .options import AppOption, Broker, Json
+
+cli = typer.Typer(
+    help="See and cancel jobs. Needs a store.", no_args_is_help=True, rich_markup_mode=None
+)
+
+
+@cli.command("list")
+def list_jobs(
+    status: Annotated[str | None, typer.Option(help="Such as failed or processing.")] = None,
+    queue: Annotated[str | None, typer.Option("--queue", "-q", metavar="NAME")] = None,
+    name: Annotated[str | None, typer.Option(help="A job's or a consumer's name.")] = None,
+    minutes: Annotated[
+        float | None, typer.Option(min=0, max=10**7, help="Only what changed this recently.")
+    ] = None,
+    limit: Annotated[int, typer.Option(min=1, max=1000)] = 50,
+    after: Annotated[str | None, typer.Option(metavar="CURSOR", help="For the next page.")] = None,
+    json: Json = False,
+    app: AppOption = None,
+    broker: Broker = None,
+) -> None:
+    """List jobs by their last change, newest first."""
+    since = None if minutes is None else datetime.now(UTC) - timedelta(minutes=minutes)
+    wanted: dict[str, Any] = {"status": status, "queue": queue, "name": name, "after": after}
+    records = loading.load(app, broker, optional=True).admin.jobs(
+        **wanted, since=since, limit=limit
+    )
+    if json:
+        output.json(records)
+    elif not records:
+        typer.echo("No job matches.")
+    else:
+        output.table(
+            ["ID", "STATUS", "QUEUE", "NAME", "RUNS", "CHANGED", "ERROR"],
+            [
+                [r.id, r.status, r.queue, r.name, len(r.attempts), r.updated_at, r.error]
+                for r in records
+            ],
+        )
+        if len(records) == limit:
+            output.line(f"For more, add: --after {records[-1].cursor}")
+
+
+@cli.command()
+def show(id: str, json: Json = False, app: AppOption = None, broker: Broker = None) -> None:
+    """Show one job, with its attempts and their tracebacks."""
+    record = loading.load(app, broker, optional=True).admin.job(id.strip())
+    if record is None:
+        raise SuishaError(f"The store has no record of {id!r}. It may have expired.")
+    if json:
+        output.json(record)
+    else:
+        _describe(record)
+
+
+@cli.command()
+def cancel(
+    ids: Annotated[list[str], typer.Argument(metavar="ID...")],
+    yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
+    app: AppOption = None,
+    broker: Broker = None,
+) -> None:
+    """Cancel jobs. Their messages are dropped, and one that is running is told to stop."""
+    admin = loading.load(app, broker, optional=True).admin
+    records = {id: admin.job(id) for id in map(str.strip, ids)}
+    if not yes:
+        typer.confirm(f"Cancel {len(records)} job(s)?", abort=True)
+    all_cancelled = True
+    for id, record in records.items():
+        if not admin.cancel(id):
+            all_cancelled = False
+            output.line(f"{id} had finished already.")
+        elif record:
+            output.line(f"{id} is cancelled.")
+        else:
+            output.line(f"{id} has no record. If such a job arrives, it will be dropped.")
+    raise typer.Exit(0 if all_cancelled else 1)
+
+
+def _describe(record: JobRecord) -> None:
+    progress = record.progress and f"{record.progress.fraction:.0%} {record.progress.note}"
+    facts = {
+        "id": record.id,
+        "name": record.name,
+        "queue": record.queue,
+        "status": record.status,
+        "arguments": msgspec.json.encode(record.arguments).decode(),
+        "caller": record.caller,
+        "created": record.created_at,
+        "due": record.due_at,
+        "progress": progress,
+        "result": record.result is not None and msgspec.json.encode(record.result).decode(),
+        "error": record.error,
+    }
+    for name, fact in facts.items():
+        if fact:
+            output.line(f"{name:<11}{output.text(fact)}")
+    for attempt in record.attempts:
+        took = attempt.ended_at and (attempt.ended_at - attempt.started_at).total_seconds()
+        typer.echo()
+        output.line(
+            f"Attempt {attempt.number}: {attempt.outcome}, from {output.text(attempt.started_at)}"
+            f"{'' if took is None else f' for {took:.3f} s'}, on {attempt.worker}"
+        )
+        for line in (attempt.traceback or attempt.error or "").splitlines():
+            output.line(f"  {line}")

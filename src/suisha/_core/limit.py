@@ -1,0 +1,46 @@
+"""A limit on a handler, across the fleet."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+from . import checks
+from .errors import ConfigError
+
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
+_RATE = r"\s*([0-9]{1,7})\s*/\s*([0-9]{0,5})\s*(s|sec|second|m|min|minute|h|hour|d|day)s?\s*"
+
+
+class Limit:
+    """`rate="100/m"` allows 100 starts in any minute; the units are s, m, h and d, as in "5/10s".
+
+    `per` takes the handler's arguments and gives a key, and each key has a limit of its own.
+    Handlers whose limits have the same `name` share one.
+    """
+
+    def __init__(
+        self,
+        *,
+        rate: str | None = None,
+        concurrency: int | None = None,
+        per: Callable[..., Any] | None = None,
+        name: str | None = None,
+    ) -> None:
+        if rate is None and concurrency is None:
+            raise ConfigError('A Limit needs a rate, as in rate="100/m", or a concurrency.')
+        if per is not None and not callable(per):
+            raise ConfigError(f"per={per!r} must be a function from the arguments to a key.")
+        self._rate = None if rate is None else _parsed(rate)
+        self._concurrency = (
+            None if concurrency is None else checks.count("concurrency", concurrency)
+        )
+        self._per = per
+        self._name = name
+
+
+def _parsed(rate: str) -> tuple[int, int]:
+    """Starts, and the seconds that they may fall in."""
+    found = re.fullmatch(_RATE, rate) if isinstance(rate, str) and "ms" not in rate else None
+    if not found or not int(found[1]) or not int(found[2] or 1):
+        raise ConfigError(f'rate={rate!r} is not a rate. Write it as in "100/m" or "5/10s".')
+    return int(found[1]), int(found[2] or 1) * _UNITS[found[3][0]]

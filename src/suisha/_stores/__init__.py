@@ -1,0 +1,1 @@
+"""What is known of jobs, and what a fleet agrees on: in Redis, or in SQLite."""

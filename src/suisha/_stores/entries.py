@@ -1,0 +1,122 @@
+"""What a record says, and how it is ranked, indexed and cut to size. docs/formats.md has it too."""
+
+import functools
+from collections.abc import Collection
+from typing import Any, NamedTuple
+
+import msgspec
+from msgspec import Struct
+
+from .._core.records import Status
+from .._wire import redaction
+from .protocol import FINAL
+
+MAX_ID = 200
+MAX_ARGUMENTS = 8192
+MAX_ERROR = 1000
+MAX_TRACEBACK = 4000
+MAX_NOTE = 200
+
+DUPLICATE_RANK = FINAL - 1
+
+_PER_GENERATION = 2**24
+_MAX_GENERATION = 2**24
+_ENDINGS = {"failed": _PER_GENERATION - 2, "cancelled": _PER_GENERATION - 1}
+_encode = msgspec.json.Encoder().encode
+
+
+class Keep(Struct, frozen=True):
+    """In seconds, and in records of each status."""
+
+    success: int = 86_400
+    failed: int = 14 * 86_400
+    records: int = 100_000
+
+    def life(self, status: Status) -> int:
+        if status in ("success", "cancelled"):
+            return self.success
+        return self.failed if status == "failed" else max(self.failed, 14 * 86_400)
+
+
+class Bucket(NamedTuple):
+    status: Status
+    queue: str
+    name: str
+
+
+class Head(Struct, omit_defaults=True, gc=False):
+    """What does not change."""
+
+    created: float
+    arguments: str | None = None
+    altered: bool = False
+    """The arguments are cut or redacted."""
+    is_job: bool = True
+    caller: str = ""
+    group: str | None = None
+    unique: str | None = None
+
+    def show(self, arguments: str, redact: Collection[str]) -> None:
+        shown = redaction.redact(arguments, redact).json if redact else arguments
+        self.arguments = cut(shown, MAX_ARGUMENTS)
+        self.altered = bool(redact) or len(shown) > MAX_ARGUMENTS
+
+
+class Detail(Struct, omit_defaults=True, gc=False):
+    """What goes with the status."""
+
+    due: float | None = None
+    progress: tuple[float, str] | None = None
+    result: str | None = None
+    no_result: str = ""
+    """Why what the handler returned is not here."""
+    error: str = ""
+
+
+class AttemptEntry(Struct, omit_defaults=True, gc=False):
+    number: int
+    began: float
+    worker: str
+    ended: float | None = None
+    outcome: str = "processing"
+    error: str = ""
+    traceback: str = ""
+
+
+def dump(entry: Any) -> str:
+    return _encode(entry).decode()
+
+
+@functools.lru_cache(maxsize=1024)
+def bucket(status: Status, queue: str, name: str) -> str:
+    return dump((status, queue, cut(name, MAX_ID)))
+
+
+def bucket_in(key: str) -> Bucket:
+    return msgspec.json.decode(key, type=Bucket)
+
+
+def rank(status: Status, generation: int = 0, attempt: int = 0) -> int:
+    """By generation, then attempt, then phase. Attempt 0 is the producer's.
+
+    Within an attempt a job can go back and forth, as when it snoozes, so there the time decides.
+    """
+    if status == "success":
+        return FINAL
+    within = _ENDINGS.get(status) or min(attempt, 2**20) * 2
+    return min(generation, _MAX_GENERATION) * _PER_GENERATION + within
+
+
+def generation_in(rank: int) -> int:
+    return rank // _PER_GENERATION
+
+
+def microseconds(timestamp: float) -> int:
+    return int(timestamp * 1e6)
+
+
+def cut(text: str, most: int) -> str:
+    """Both ends are kept, since a traceback says most at its last line."""
+    if len(text) > most:
+        text = f"{text[: most // 2]}…{text[-(most // 2 - 1) :]}"
+    return text if text.isascii() else text.encode(errors="replace").decode()

@@ -1,0 +1,84 @@
+"""Runs counted by the minute and by the hour, for each queue."""
+
+from collections import defaultdict
+from datetime import UTC, datetime
+
+from .._core.records import HistoryPoint
+from .link import Link
+
+STEPS = (60, 3600)
+_POINTS_IN_A_COUNTER = 60
+_MEASURES = ("success", "retrying", "failed", "runs", "waiting", "running")
+"""The last two are sums of milliseconds over `runs`."""
+_POSITIONS = {measure: position for position, measure in enumerate(_MEASURES)}
+
+Counts = dict[tuple[int, str], list[float]]
+
+
+class Tally:
+    """What has not been written yet, by minute and queue."""
+
+    def __init__(self) -> None:
+        self._counts: Counts = {}
+
+    def add(self, now: float, queue: str, status: str, waited: float, ran: float | None) -> None:
+        sums = self._sums((int(now // 60) * 60, queue))
+        if status in _POSITIONS:
+            sums[_POSITIONS[status]] += 1
+        if ran is not None:
+            sums[3] += 1
+            sums[4] += waited * 1000
+            sums[5] += ran * 1000
+
+    def take(self) -> Counts:
+        counts, self._counts = self._counts, {}
+        return counts
+
+    def put_back(self, counts: Counts) -> None:
+        for key, amounts in counts.items():
+            self._counts[key] = [sum(pair) for pair in zip(self._sums(key), amounts, strict=True)]
+
+    @staticmethod
+    def rows(counts: Counts) -> list[tuple[str, str, int]]:
+        return [
+            (_counter(step, time), f"{time // step * step} {measure} {queue}", round(amount))
+            for (time, queue), amounts in counts.items()
+            for measure, amount in zip(_MEASURES, amounts, strict=True)
+            for step in STEPS
+            if amount
+        ]
+
+    def _sums(self, key: tuple[int, str]) -> list[float]:
+        return self._counts.get(key) or self._counts.setdefault(key, [0] * len(_MEASURES))
+
+
+async def read(
+    link: Link, since: float, until: float, step: int, queue: str | None
+) -> list[HistoryPoint]:
+    """Oldest first, with a point for every step."""
+    times = range(int(since // step) * step, int(until) + 1, step)
+    keys = list(dict.fromkeys(_counter(step, time) for time in times))
+    sums = defaultdict[int, list[int]](lambda: [0] * len(_MEASURES))
+    for counter in await link.ask(lambda store: store.counters(keys), insist=True):
+        for field, amount in counter.items():
+            time, measure, its_queue = field.split(" ", 2)
+            if queue in (None, its_queue):
+                sums[int(time)][_POSITIONS[measure]] += amount
+    return [_point(time, *sums[time]) for time in times]
+
+
+def _counter(step: int, time: int) -> str:
+    return f"{step}:{time // (step * _POINTS_IN_A_COUNTER)}"
+
+
+def _point(
+    time: int, success: int, retrying: int, failed: int, runs: int, waiting: int, running: int
+) -> HistoryPoint:
+    return HistoryPoint(
+        time=datetime.fromtimestamp(time, UTC),
+        success=success,
+        retrying=retrying,
+        failed=failed,
+        waiting_time=waiting / runs / 1000 if runs else None,
+        run_time=running / runs / 1000 if runs else None,
+    )

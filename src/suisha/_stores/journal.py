@@ -1,0 +1,114 @@
+"""Writes records behind the work: in batches, in bounded memory, and through outages."""
+
+import asyncio
+import contextlib
+import time
+from collections import deque
+
+from .._core.clock import Clock
+from .._core.errors import StoreError
+from .._core.outage import log
+from . import entries, upkeep
+from .entries import Keep
+from .history import Tally
+from .link import Link
+from .protocol import Update
+
+_LINGER = 0.1
+_BATCH = 500
+_BATCH_BYTES = 1_000_000
+_MAX_BYTES = 16_000_000
+_OVERHEAD = 300
+"""Of an update in memory, beyond its texts."""
+_UPKEEP_EVERY = 2
+_UPKEEP_AFTER = 2000
+"""Updates, so that a fast writer cannot outrun the cap."""
+
+
+class Journal:
+    """Lives on the I/O thread."""
+
+    def __init__(self, link: Link, keep: Keep, clock: Clock) -> None:
+        self.keep = keep
+        self.tally = Tally()
+        self._link = link
+        self._now = clock.now
+        self._pending: deque[Update] = deque()
+        self._bytes = self._skipped = self._since_upkeep = 0
+        self._upkeep_at = 0.0
+        self._timer: asyncio.TimerHandle | None = None
+        self._writing: asyncio.Task[None] | None = None
+
+    def has_room(self) -> bool:
+        """Ask before making an update, so that a store that is down costs next to nothing."""
+        if self._bytes < _MAX_BYTES:
+            return True
+        if not self._skipped:
+            log.warning("The store is too far behind, so some statuses are not being recorded.")
+        self._skipped += 1
+        return False
+
+    def add(self, update: Update) -> None:
+        self._pending.append(update)
+        self._bytes += _size(update)
+        if not (self._timer or self._writing):
+            self._timer = asyncio.get_running_loop().call_later(_LINGER, self._start)
+
+    async def flush(self) -> None:
+        """Write what is pending, unless the store is down."""
+        for _ in ("the write that is under way", "what came after that began"):
+            if self._pending and not self._link.is_down:
+                self._start()
+            if self._writing:
+                await asyncio.wait([self._writing], timeout=_LINGER if self._link.failure else None)
+
+    def stop_trying(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+            self._timer = None
+
+    def _start(self) -> None:
+        self.stop_trying()
+        self._writing = self._writing or asyncio.create_task(self._write(len(self._pending)))
+
+    async def _write(self, count: int) -> None:
+        try:
+            with contextlib.suppress(StoreError):
+                while count > 0:
+                    count -= await self._write_batch()
+                    if self._since_upkeep > _UPKEEP_AFTER or time.monotonic() > self._upkeep_at:
+                        self._since_upkeep, self._upkeep_at = 0, time.monotonic() + _UPKEEP_EVERY
+                        now = entries.microseconds(self._now())
+                        await upkeep.trim(self._link, self.keep.records, now)
+                if self._skipped:
+                    log.warning("%d statuses were not recorded.", self._skipped)
+                    self._skipped = 0
+        finally:
+            self._writing = None
+            if self._pending:
+                self._timer = asyncio.get_running_loop().call_later(_LINGER, self._start)
+
+    async def _write_batch(self) -> int:
+        if self._link.is_down:
+            raise StoreError
+        batch, size = [], 0
+        for update in self._pending:
+            batch.append(update)
+            size += _size(update)
+            if len(batch) == _BATCH or size > _BATCH_BYTES:
+                break
+        counts = self.tally.take()
+        try:
+            await self._link.ask(lambda store: store.write(batch, self.tally.rows(counts)))
+        except StoreError:
+            self.tally.put_back(counts)
+            raise
+        for _ in batch:
+            self._pending.popleft()
+        self._bytes -= size
+        self._since_upkeep += len(batch)
+        return len(batch)
+
+
+def _size(update: Update) -> int:
+    return _OVERHEAD + len(update.head) + len(update.detail) + len(update.attempt)

@@ -1,0 +1,153 @@
+"""The store in a SQLite file. Every statement finds its rows through an index or a key."""
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from sqlite3 import Connection
+from typing import TypeVar
+
+from .._core.clock import Clock
+from .._core.database import Database
+from .._core.errors import BrokerError, StoreError
+from . import sqlite_permits, sqlite_records
+from .protocol import BOARD_MEMORY, COUNTER_LIFE, Answer, Need, Stored, Update
+
+T = TypeVar("T")
+
+MIGRATIONS = [
+    [
+        """CREATE TABLE records (
+            id TEXT PRIMARY KEY, bucket TEXT NOT NULL, rank INTEGER NOT NULL,
+            time INTEGER NOT NULL, head TEXT NOT NULL, detail TEXT NOT NULL
+        )""",
+        "CREATE INDEX records_by_bucket ON records (bucket, time, id)",
+        """CREATE TABLE attempts (
+            id TEXT NOT NULL, began INTEGER NOT NULL, attempt TEXT NOT NULL, PRIMARY KEY (id, began)
+        )""",
+        """CREATE TABLE buckets (
+            bucket TEXT PRIMARY KEY, life INTEGER NOT NULL, size INTEGER NOT NULL
+        ) WITHOUT ROWID""",
+        """CREATE TABLE counters (
+            key TEXT NOT NULL, field TEXT NOT NULL, count INTEGER NOT NULL, ends REAL NOT NULL,
+            PRIMARY KEY (key, field)
+        ) WITHOUT ROWID""",
+        "CREATE INDEX counters_by_end ON counters (ends)",
+        """CREATE TABLE permits (
+            key TEXT NOT NULL, owner TEXT NOT NULL, ends REAL NOT NULL, PRIMARY KEY (key, owner)
+        ) WITHOUT ROWID""",
+        "CREATE INDEX permits_by_end ON permits (ends)",
+        "CREATE TABLE marks (key TEXT PRIMARY KEY, value REAL NOT NULL, ends REAL NOT NULL)",
+        "CREATE INDEX marks_by_end ON marks (ends)",
+        """CREATE TABLE board (
+            entry TEXT PRIMARY KEY, serial INTEGER NOT NULL UNIQUE, ends REAL NOT NULL
+        )""",
+        "CREATE INDEX board_by_end ON board (ends)",
+        "CREATE TABLE workers (id TEXT PRIMARY KEY, description TEXT NOT NULL, ends REAL NOT NULL)",
+    ]
+]
+
+
+class SqliteStore:
+    def __init__(self, folder: str, namespace: str, clock: Clock) -> None:
+        self._database = Database(Path(folder, f"{namespace}store.sqlite3"), MIGRATIONS)
+        self._now = clock.now
+
+    async def write(
+        self, updates: Sequence[Update], counts: Sequence[tuple[str, str, int]]
+    ) -> None:
+        def write(db: Connection, now: float) -> None:
+            sqlite_records.write(db, updates)
+            db.execute("DELETE FROM counters WHERE ends <= ?", (now,))
+            db.executemany(
+                "INSERT INTO counters VALUES (?, ?, ?, ?)"
+                " ON CONFLICT (key, field) DO UPDATE SET count = count + excluded.count",
+                [(*count, now + COUNTER_LIFE) for count in counts],
+            )
+
+        await self._run(write)
+
+    async def read(self, ids: Sequence[str], now: int) -> list[Stored | None]:
+        return await self._look(lambda db, _: [sqlite_records.read(db, id, now) for id in ids])
+
+    async def buckets(self, now: int) -> Mapping[str, int]:
+        return await self._run(lambda db, _: sqlite_records.buckets(db, now))
+
+    async def page(
+        self, buckets: Sequence[str], before: tuple[int, str], since: int, most: int
+    ) -> list[tuple[int, str]]:
+        return await self._look(lambda db, _: sqlite_records.page(db, buckets, before, since, most))
+
+    async def evict(self, bucket: str, count: int) -> None:
+        await self._run(lambda db, _: sqlite_records.evict(db, bucket, count))
+
+    async def counters(self, keys: Sequence[str]) -> list[dict[str, int]]:
+        query = "SELECT field, count FROM counters WHERE key = ?"
+        return await self._look(lambda db, _: [dict(db.execute(query, (key,))) for key in keys])
+
+    async def acquire(self, requests: Sequence[tuple[str, Sequence[Need]]]) -> list[Answer]:
+        return await self._run(lambda db, now: sqlite_permits.acquire(db, now, requests))
+
+    async def renew(self, permits: Sequence[tuple[str, str, float]]) -> None:
+        await self._run(lambda db, now: sqlite_permits.renew(db, now, permits))
+
+    async def release(self, permits: Sequence[tuple[str, str, float]]) -> None:
+        await self._run(lambda db, now: sqlite_permits.release(db, now, permits))
+
+    async def advance(self, marks: Sequence[tuple[str, float, float, float]]) -> list[float]:
+        return await self._run(lambda db, now: sqlite_permits.advance(db, now, marks))
+
+    async def post(self, entries: Sequence[tuple[str, float]]) -> None:
+        def post(db: Connection, now: float) -> None:
+            # By the clock, so that the numbers still rise after the file has been deleted.
+            (last,) = db.execute("SELECT coalesce(max(serial), 0) FROM board").fetchone()
+            numbered = enumerate(entries, max(last, int(now * 1e6)) + 1)
+            db.execute("DELETE FROM board WHERE ends <= ?", (now - BOARD_MEMORY,))
+            db.executemany(
+                "INSERT OR REPLACE INTO board VALUES (?, ?, ?)",
+                [(entry, serial, now + life) for serial, (entry, life) in numbered],
+            )
+
+        await self._run(post)
+
+    async def changes(self, after: int, most: int) -> list[tuple[int, str, float]]:
+        query = (
+            "SELECT serial, entry, max(ends - ?, 0) FROM board WHERE serial > ?"
+            " ORDER BY serial LIMIT ?"
+        )
+        return await self._look(lambda db, now: db.execute(query, (now, after, most)).fetchall())
+
+    async def posted(self, entries: Sequence[str]) -> list[bool]:
+        query = "SELECT 1 FROM board WHERE entry = ? AND ends > ?"
+        return await self._look(
+            lambda db, now: [bool(db.execute(query, (entry, now)).fetchone()) for entry in entries]
+        )
+
+    async def beat(self, worker: str, description: str, life: float) -> None:
+        def beat(db: Connection, now: float) -> None:
+            db.execute("DELETE FROM workers WHERE id = ?", (worker,))
+            if description:
+                db.execute(
+                    "INSERT INTO workers VALUES (?, ?, ?)", (worker, description, now + life)
+                )
+
+        await self._run(beat)
+
+    async def workers(self) -> list[tuple[str, str, bool]]:
+        query = "SELECT id, description, ends FROM workers"
+        return await self._look(
+            lambda db, now: [(id, text, ends > now) for id, text, ends in db.execute(query)]
+        )
+
+    def whereabouts(self) -> str:
+        return f"local, in {self._database.path.parent}"
+
+    async def close(self) -> None:
+        self._database.close()
+
+    async def _look(self, work: Callable[[Connection, float], T]) -> T:
+        return await self._run(work, write=False)
+
+    async def _run(self, work: Callable[[Connection, float], T], *, write: bool = True) -> T:
+        try:
+            return await self._database.run(lambda db: work(db, self._now()), write=write)
+        except BrokerError as error:
+            raise StoreError(str(error)) from error.__cause__

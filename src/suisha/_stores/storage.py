@@ -1,0 +1,84 @@
+"""One app's use of its store, in one process."""
+
+import asyncio
+import hashlib
+from collections import deque
+from collections.abc import Awaitable, Sequence
+
+from .._core.clock import Clock
+from .._core.errors import StoreError
+from .._core.outcomes import Kind, Outcome
+from .._core.records import Status
+from . import entries
+from .board import CANCEL, Board
+from .entries import Keep
+from .journal import Journal
+from .link import Link, Pooled
+from .protocol import Answer, Need, Store, Update
+
+UNIQUE_LIFE = 15 * 86_400
+"""Beyond a job's due time: longer than SQS can keep a message."""
+_DUPLICATES_LIFE = 86_400
+_MOST_UNRELEASED = 100_000
+
+
+class Storage:
+    """Lives on the I/O thread. Its calls raise `StoreError`."""
+
+    def __init__(self, store: Store, keep: Keep, clock: Clock) -> None:
+        self.link = link = Link(store)
+        self.journal = Journal(link, keep, clock)
+        self._unreleased: deque[tuple[str, str, float]] = deque(maxlen=_MOST_UNRELEASED)
+        self._now = clock.now
+        self.board = Board(link)
+        self.acquire = Pooled[tuple[str, Sequence[Need]], Answer](link, lambda s, x: s.acquire(x))
+        self.renew = Pooled[tuple[str, str, float], None](link, lambda s, x: s.renew(x))
+        self.release = Pooled[tuple[str, str, float], None](link, lambda s, x: s.release(x))
+        self.advance = Pooled[tuple[str, float, float, float], float](
+            link, lambda s, x: s.advance(x)
+        )
+        self.post = Pooled[tuple[str, float], None](link, lambda s, x: s.post(x))
+
+    def enqueued(
+        self, id: str, status: Status, queue: str, name: str, head: str, wait: float
+    ) -> None:
+        if self.journal.has_room():
+            now, life = self._now(), self.journal.keep.life(status)
+            detail = entries.dump(entries.Detail(due=now + wait)) if wait else ""
+            bucket, time = entries.bucket(status, queue, name), entries.microseconds(now)
+            self.journal.add(Update(id, bucket, 0, time, life, head, detail))
+
+    async def follow(self, id: str, unique: str | None, outcome: Outcome) -> None:
+        """Keep a job's unique key and its cancellation in step with what is to become of it."""
+        if outcome.kind is Kind.CANCELLED:  # From now on only a duplicate could come.
+            await succeeds(self.post((CANCEL + id, _DUPLICATES_LIFE)))
+        if not unique or outcome.kind is Kind.HAND_BACK:
+            return
+        if outcome.kind not in (Kind.DONE, Kind.DUPLICATE, Kind.DEAD, Kind.CANCELLED):
+            await succeeds(self.renew((unique, id, outcome.delay + UNIQUE_LIFE)))
+        elif not await succeeds(self.release((unique, id, 0))):
+            self._unreleased.append((unique, id, 0))
+
+    async def catch_up(self) -> None:
+        """Learn of cancellations and pauses, and release what an outage left claimed."""
+        await self.board.sync()
+        if self._unreleased and not self.link.failure:
+            permits = list(self._unreleased)
+            self._unreleased.clear()
+            if not await succeeds(*map(self.release, permits)):
+                self._unreleased += permits
+
+    async def close(self) -> None:
+        self.journal.stop_trying()
+        await self.link.store.close()
+
+
+async def succeeds(*calls: Awaitable[object]) -> bool:
+    """For calls whose failure the caller can live with."""
+    results = await asyncio.gather(*calls, return_exceptions=True)
+    return not any(isinstance(result, StoreError) for result in results)
+
+
+def key_of(kind: str, *parts: object) -> str:
+    """A digest, so that a key is short and shows nothing of the arguments that made it."""
+    return f"{kind}:{hashlib.sha256(entries.dump(parts).encode()).hexdigest()[:32]}"

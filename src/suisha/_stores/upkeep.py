@@ -1,0 +1,80 @@
+"""Keeping records within their cap, and true after a worker has died."""
+
+from collections import defaultdict
+from functools import partial
+
+import msgspec
+from msgspec.structs import replace
+
+from . import entries
+from .entries import AttemptEntry, Keep
+from .link import Link
+from .protocol import Store, Stored, Update
+
+_AT_ONCE = 1000
+
+
+async def trim(link: Link, cap: int, now: int) -> None:
+    """Over its cap, a status loses the oldest of its commonest jobs, so rare ones stay in view."""
+    by_status = defaultdict[str, dict[str, int]](dict)
+    for bucket, size in (await link.ask(lambda store: store.buckets(now))).items():
+        by_status[entries.bucket_in(bucket).status][bucket] = size
+    for sizes in by_status.values():
+        room = cap
+        for position, bucket in enumerate(sorted(sizes, key=sizes.__getitem__)):
+            kept = min(sizes[bucket], room // (len(sizes) - position))
+            room -= kept
+            for left in range(sizes[bucket] - kept, 0, -_AT_ONCE):
+                await link.ask(partial(_evict, bucket, min(left, _AT_ONCE)))
+
+
+async def reap(link: Link, keep: Keep, now: float, *, insist: bool) -> None:
+    """Mark as queued what a dead worker left processing. While none has died it is one call."""
+    ask, time = partial(link.ask, insist=insist), entries.microseconds(now)
+    workers = await ask(lambda store: store.workers())
+    if not (dead := [worker for worker, _, alive in workers if not alive]):
+        return
+    found = await ask(lambda store: store.buckets(time))
+    for bucket in [key for key in found if entries.bucket_in(key).status == "processing"]:
+        cursor: tuple[int, str] | None = (2**53, "")
+        while cursor:
+            cursor = await ask(partial(_reap_page, bucket, cursor, set(dead), keep, now))
+    for worker in dead:
+        await ask(partial(_forget, worker))
+
+
+async def _reap_page(
+    bucket: str, cursor: tuple[int, str], dead: set[str], keep: Keep, now: float, store: Store
+) -> tuple[int, str] | None:
+    places = await store.page([bucket], cursor, 0, _AT_ONCE)
+    ids = [id for _, id in places]
+    records = zip(ids, await store.read(ids, entries.microseconds(now)), strict=True)
+    updates = [_orphaned(id, stored, dead, keep, now) for id, stored in records if stored]
+    await store.write([update for update in updates if update], [])
+    return min(places, default=None)
+
+
+def _orphaned(id: str, stored: Stored, dead: set[str], keep: Keep, now: float) -> Update | None:
+    """It ranks just above what it replaces, and so below anything that has happened since."""
+    status, queue, name = entries.bucket_in(stored.bucket)
+    last = msgspec.json.decode(stored.attempts[-1], type=AttemptEntry) if stored.attempts else None
+    if status != "processing" or not last or last.worker not in dead:
+        return None
+    lost = replace(last, ended=now, outcome="lost", error="Its worker stopped answering.")
+    return Update(
+        id,
+        entries.bucket("queued", queue, name),
+        stored.rank,
+        stored.time + 1,
+        keep.life("queued"),
+        attempt=entries.dump(lost),
+        attempt_began=entries.microseconds(last.began),
+    )
+
+
+async def _evict(bucket: str, count: int, store: Store) -> None:
+    await store.evict(bucket, count)
+
+
+async def _forget(worker: str, store: Store) -> None:
+    await store.beat(worker, "", 0)

@@ -1,0 +1,194 @@
+"""Lets a run start when the store grants its ticket. Until then it waits without a slot.
+
+A short wait is spent here, in line behind others for the same key. A job with a longer one, or one
+that finds the lines full, waits in the broker, at a time booked so that the backlog returns no
+faster than the limit admits it.
+"""
+
+import asyncio
+import logging
+import math
+import time
+from collections import deque
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from .._core.errors import StoreError
+from .._core.outage import chance
+from .._core.outcomes import DUPLICATE, PARKED, Kind, Outcome
+from .._stores.protocol import Need
+from .._stores.storage import Storage, succeeds
+from .report import label
+from .services import Works
+from .slots import Run, Share, Slots
+
+if TYPE_CHECKING:
+    from .tickets import Ticket
+
+log = logging.getLogger("suisha")
+
+_MOST_PARKED = 50
+"""Jobs. It is below what a feed lets wait for free, so that they never keep other work out."""
+_LONGEST_PARKED = 5
+_LOOK_AGAIN = 0.2
+"""For a permit that another process may give up at any moment."""
+_OUTAGE_WAIT = 10
+_MOST_PACES = 1000
+
+
+class Gate:
+    """Lives on the I/O thread."""
+
+    def __init__(self, works: Works, storage: Storage, slots: Slots) -> None:
+        self._storage = storage
+        self._crew = works.crew
+        self._horizon = works.horizon
+        self._clock = works.services.clock
+        self._slots = slots
+        self._lines: dict[str, deque[Run]] = {}
+        self._wake_at: dict[str, float] = {}
+        self._parked = 0
+        self._granted: dict[Ticket, float] = {}
+        """Each with the time of its next renewal."""
+        self._paces: dict[str, float] = {}
+        """How long a run lately held each key."""
+        self._moved_at: dict[str, float] = {}
+        """When each line began, or last had one of its own let in."""
+
+    async def enter(self, run: Run) -> Outcome | None:
+        """None means that it may start."""
+        ticket = run.ticket
+        assert ticket
+        try:
+            answer = await self._storage.acquire((ticket.owner, ticket.needs))
+        except StoreError:
+            ticket.blocked_on = ticket.needs[0]
+            wait = _OUTAGE_WAIT * (1 + chance())
+            return _parked(ticket, 1) if self._can_park(run, 0) else Outcome(Kind.WAIT, wait)
+        ticket.done = answer.done
+        if answer.blocked >= 0:
+            ticket.blocked_on = need = ticket.needs[answer.blocked]
+            wait = answer.wait if need is ticket.rate else _LOOK_AGAIN
+            if self._can_park(run, wait):
+                return _parked(ticket, wait)
+            return Outcome(Kind.WAIT, await self._book(ticket, need, wait))
+        if not (ticket.is_duplicate or ticket.is_closed):
+            self._granted[ticket] = time.monotonic() + ticket.life / 3
+        if run.waited_for and run.waited_for in self._moved_at:
+            self._moved_at[run.waited_for] = time.monotonic()
+        self._call_next(run.waited_for)
+        return DUPLICATE if ticket.is_duplicate else None
+
+    def park(self, run: Run) -> None:
+        ticket, run.ticket = run.ticket, None
+        assert ticket
+        assert ticket.blocked_on
+        key = ticket.blocked_on.key
+        line = self._lines.setdefault(key, deque())
+        if run.waited_for == key:
+            line.appendleft(run)
+        else:
+            self._call_next(run.waited_for)
+            line.append(run)
+        run.waited_for = key
+        self._moved_at.setdefault(key, time.monotonic())
+        run.share.parked += 1
+        self._parked += 1
+        now = self._clock.monotonic()
+        self._wake_at[key] = min(self._wake_at.get(key, math.inf), now + ticket.retry_in)
+
+    def leave(self, run: Run, then: Callable[[], None]) -> None:
+        """Give the permits up, and only `then` let the messages be deleted or retried."""
+        assert run.ticket
+        run.ticket.is_closed = True
+        if self._granted.pop(run.ticket, None):
+            self._crew.spawn("release", self._release(run, run.ticket, then))
+        else:
+            self._call_next(run.waited_for)
+            then()
+
+    def tick(self) -> None:
+        now = self._clock.monotonic()
+        for key in list(self._lines):
+            if self._wake_at.setdefault(key, now + 1) <= now:
+                self._call_next(key)
+        now = time.monotonic()
+        for ticket in [ticket for ticket, due in self._granted.items() if due < now]:
+            self._granted[ticket] = now + ticket.life / 3
+            self._crew.spawn("renew", succeeds(*map(self._storage.renew, ticket.held())))
+
+    def withdraw(self, share: Share) -> list[Run]:
+        withdrawn = [run for line in self._lines.values() for run in line if run.share is share]
+        for run in withdrawn:
+            self._unpark(run)
+        return withdrawn
+
+    def _can_park(self, run: Run, wait: float) -> bool:
+        """A message that waits in place would pay for every return with a receive."""
+        if run.messages[0].in_place:
+            cut_off = self._horizon.cut_off
+            return wait < (cut_off - time.monotonic() if cut_off else 3600)
+        return wait <= _LONGEST_PARKED and self._parked < _MOST_PARKED
+
+    async def _book(self, ticket: "Ticket", need: Need, wait: float) -> float:
+        if need.once:
+            return need.life
+        now = self._clock.now()
+        holding = need.life if need is ticket.rate else self._holding_time(need.key)
+        step = holding / need.capacity
+        try:
+            booked = await self._storage.advance((need.key, now + wait - step, step, 86_400))
+        except StoreError:
+            return max(wait, _OUTAGE_WAIT)
+        return max(booked - now, 1)
+
+    def _holding_time(self, key: str) -> float:
+        """While nothing in the line gets in, runs take at least as long as that has lasted.
+
+        A guess that is too short only brings jobs back early, to be booked again.
+        """
+        now = time.monotonic()
+        return max(self._paces.get(key, 0.01), now - self._moved_at.get(key, now))
+
+    async def _release(self, run: Run, ticket: "Ticket", then: Callable[[], None]) -> None:
+        """A claim that is not released lapses. A completion is waited for, as the only thing that
+        stops a duplicate."""
+        permits = ticket.given_up()
+        while not await succeeds(*map(self._storage.release, permits)) and ticket.completes:
+            if self._horizon.stopping:
+                log.warning(
+                    "%s has finished, but the store could not be told: a duplicate would run.",
+                    label(run.messages[0]),
+                )
+                break
+            await asyncio.sleep(_LOOK_AGAIN)
+        for key, _, _ in permits:
+            if key in self._lines and run.duration:
+                self._paces[key] = run.duration
+            self._call_next(key)
+        if len(self._paces) > _MOST_PACES:
+            self._paces.clear()
+        then()
+
+    def _call_next(self, key: str | None) -> None:
+        """One at a time: if it gets in, it calls the next."""
+        if key is not None and (line := self._lines.get(key)):
+            run = line[0]
+            self._unpark(run)
+            run.offered_at = time.monotonic()
+            self._slots.offer(run.share, [run])
+
+    def _unpark(self, run: Run) -> None:
+        assert run.waited_for
+        line = self._lines[run.waited_for]
+        line.remove(run)
+        self._wake_at.pop(run.waited_for, None)
+        if not line:
+            del self._lines[run.waited_for], self._moved_at[run.waited_for]
+        run.share.parked -= 1
+        self._parked -= 1
+
+
+def _parked(ticket: "Ticket", wait: float) -> Outcome:
+    ticket.is_parked, ticket.retry_in = True, wait
+    return PARKED

@@ -1,0 +1,161 @@
+"""One contract for every store."""
+
+import itertools
+import time
+
+import pytest
+
+from redislab import Redis
+from suisha import App
+from suisha._stores.protocol import FINAL, MAX_ATTEMPTS, Answer, Need, Stored, Update
+from tests.support import on_io, wait_for
+
+NOW = int(time.time() * 1e6)
+TOP = (2**53, "")
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    """Two nodes, and the URL is that of the one which does not hold Suisha's slot."""
+    with Redis(cluster=True) as seed, Redis(cluster=True) as holder:
+        slot = seed.client.execute_command("CLUSTER KEYSLOT", "{main}")
+        holder.client.execute_command("CLUSTER ADDSLOTS", slot)
+        seed.client.execute_command("CLUSTER ADDSLOTSRANGE", 0, slot - 1, slot + 1, 16_383)
+        seed.client.execute_command("CLUSTER MEET", "127.0.0.1", holder.port, holder.bus_port)
+        for node in (seed, holder):
+            wait_for(lambda node=node: node.client.cluster("INFO")["cluster_state"] == "ok")
+        yield seed, holder
+
+
+class Blocking:
+    def __init__(self, store):
+        self._store = store
+
+    def __getattr__(self, name):
+        return lambda *args: on_io(getattr(self._store, name)(*args))
+
+
+@pytest.fixture(params=["sqlite", "redis", "cluster"])
+def store(request):
+    url = "local"
+    if request.param == "redis":
+        url = request.getfixturevalue("redis").url
+    elif request.param == "cluster":
+        seed, holder = request.getfixturevalue("cluster")
+        holder.client.flushall()
+        url = seed.url
+    return Blocking(App(broker="local", store=url)._wiring.storage("").link.store)
+
+
+def update(id="a", bucket="b", rank=1, time=NOW, life=600, **others):
+    return Update(id, bucket, rank, time, life, **others)
+
+
+def test_a_record_is_the_same_in_whatever_order_its_writes_come(store):
+    def writes(id):
+        return [
+            update(id, "queued", 0, NOW + 9, head="producer's"),
+            update(
+                id, "running", 2, head="w", attempt="open", attempt_began=NOW, attempt_is_open=True
+            ),
+            update(id, "retrying", 2, NOW + 1, head="w", attempt="shut", attempt_began=NOW),
+            update(id, "done", FINAL, NOW + 2, detail="水", attempt="last", attempt_began=NOW + 1),
+        ]
+
+    orders = list(itertools.permutations(range(4)))
+    for order in orders:
+        store.write([writes(str(order))[position] for position in order], [])
+    whole = Stored("done", FINAL, NOW + 2, "producer's", "水", ["shut", "last"])
+    assert store.read([*map(str, orders), "absent"], NOW) == [whole] * 24 + [None]
+    assert store.buckets(NOW) == {"done": 24}
+
+
+def test_time_decides_within_a_rank_but_nothing_replaces_the_final_one(store):
+    for id, rank in {"a": 2, "b": FINAL}.items():
+        store.write([update(id, "x", rank, NOW + n, detail=f"{n}") for n in (2, 3, 1)], [])
+    assert [stored.detail for stored in store.read(["a", "b"], NOW)] == ["3", "2"]
+
+
+def test_only_the_latest_attempts_are_kept(store):
+    store.write([update(attempt=f"{n}", attempt_began=NOW + n) for n in range(30)], [])
+    assert store.read(["a"], NOW)[0].attempts == [f"{n}" for n in range(30 - MAX_ATTEMPTS, 30)]
+
+
+def test_pages_miss_and_repeat_nothing_among_equal_times(store):
+    places = [(NOW + n // 3, f"{n:02}") for n in range(30)]
+    store.write([update(id, f"b{int(id) % 2}", time=time) for time, id in places], [])
+    store.write([update("other", "c")], [])
+    listed, cursor = [], TOP
+    while page := sorted(store.page(["b0", "b1"], cursor, NOW + 1, 4), reverse=True)[:4]:
+        listed += page
+        cursor = page[-1]
+    assert listed == places[:2:-1]
+
+
+def test_records_expire_and_are_evicted_with_their_index(store):
+    store.write([update(f"{n}", time=NOW + n * 1_000_000, life=100) for n in range(5)], [])
+    later = NOW + 101_500_000
+    assert [bool(found) for found in store.read(["1", "2"], later)] == [False, True]
+    assert store.buckets(later) == {"b": 3}
+    store.evict("b", 2)
+    assert (store.page(["b"], TOP, 0, 9), store.read(["3"], NOW)) == (
+        [(NOW + 4_000_000, "4")],
+        [None],
+    )
+    assert store.buckets(later * 2) == {}
+
+
+def test_counts_add_up(store):
+    for _ in range(2):
+        store.write([], [("k", "f", 3), ("k", "g", 10**12)])
+    assert store.counters(["k", "absent"]) == [{"f": 6, "g": 2 * 10**12}, {}]
+
+
+def test_permits_are_all_or_nothing_and_asking_twice_is_harmless(store):
+    two, one = Need("two", 2, 60), Need("one", 1, 30)
+    answers = store.acquire([("a", [two, one]), ("a", [two, one]), ("b", [two, one]), ("c", [two])])
+    assert [answer.blocked for answer in answers] == [-1, -1, 1, -1]
+    assert (answers[2].holder, 25 < answers[2].wait <= 30) == ("a", True)
+    store.release([("two", "c", 0), ("one", "not its owner", 0)])
+    assert [a.blocked for a in store.acquire([("d", [one]), ("d", [two])])] == [0, -1]
+
+
+def test_a_permit_lapses_unless_renewed_and_is_not_brought_back(store):
+    kept, lost = Need("kept", 1, 1), Need("lost", 1, 1)
+    store.acquire([("a", [kept, lost])])
+    store.renew([("kept", "a", 60)])
+    time.sleep(1.1)
+    store.renew([("lost", "a", 60)])
+    assert [a.blocked for a in store.acquire([("b", [kept]), ("b", [lost])])] == [0, -1]
+
+
+def test_complete_work_is_skipped_and_takes_no_permit_until_it_is_forgotten(store):
+    first, second, room = Need("1", 1, 9, True), Need("2", 1, 9, True), Need("room", 1, 9)
+    store.release([("1", "a", 1)])
+    assert store.acquire([("b", [first, room]), ("c", [first, second, room])]) == [Answer([0])] * 2
+    assert store.acquire([("d", [room])])[0].holder == "c"
+    wait_for(lambda: store.acquire([("e", [first])]) == [Answer()])
+
+
+def test_a_mark_only_rises(store):
+    marks = [("m", 0, 0, 9), ("m", 1.8e9, 0.25, 9), ("m", 5, 0.25, 9)]
+    assert store.advance(marks) == [0, 1.8e9 + 0.25, 1.8e9 + 0.5]
+
+
+def test_the_board_tells_each_change_once(store):
+    store.post([("a", 60), ("b", 60), ("c", 60)])
+    first, second = store.changes(0, 2)
+    assert (first[1], second[1], 50 < second[2] <= 60) == ("a", "b", True)
+    store.post([("a", 0)])
+    assert [(e, bool(left)) for _, e, left in store.changes(second[0], 9)] == [
+        ("c", True),
+        ("a", False),
+    ]
+    assert store.posted(["a", "b", "absent"]) == [False, True, False]
+
+
+def test_a_silent_worker_is_listed_as_dead_until_it_is_forgotten(store):
+    for worker, life in {"alive": 60, "dead": 0, "gone": 60}.items():
+        store.beat(worker, "a b\nc", life)
+    store.beat("gone", "", 0)
+    assert sorted(store.workers()) == [("alive", "a b\nc", True), ("dead", "a b\nc", False)]
