@@ -12,7 +12,7 @@ from suisha._core import io
 from suisha._stores import entries
 from suisha._stores.protocol import Update
 
-JOBS, RUNS = 100_000, 3
+JOBS, RUNS = 100_000, 7
 COMMAND = ["-m", "suisha", "worker", "suisha_jobs:app"]
 
 
@@ -58,7 +58,8 @@ def main() -> None:
     print("| store | jobs/s | of no store | CPU µs per job | MB |\n" + "| --- " * 5 + "|")
     for case, results in zip(cases, zip(*rounds, strict=True), strict=True):
         pace, cpu, _, megabytes = map(median, zip(*results, strict=True))
-        share = pace / median(bare.jobs_per_second for bare, *_ in rounds)
+        pairs = zip(results, rounds, strict=True)
+        share = median(each.jobs_per_second / bare.jobs_per_second for each, (bare, *_) in pairs)
         print(f"| {case} | {pace:,.0f} | {share:.0%} | {cpu:.0f} | {megabytes:.0f} |", flush=True)
     print("\n| store | ms at 10,000 records | ms at 1,000,000 |\n" + "| --- " * 3 + "|")
     with Redis() as redis, tempfile.TemporaryDirectory() as folder:
