@@ -29,8 +29,14 @@ __all__ = [
     "BrokerError",
     "ConfigError",
     "Context",
+    "DeadGroup",
+    "DeadLetter",
+    "DeadLetters",
+    "DeadListing",
+    "DeadTally",
     "EnqueueError",
     "Event",
+    "Finding",
     "HistoryPoint",
     "Job",
     "JobCancelled",
@@ -43,6 +49,7 @@ __all__ = [
     "PreparedJob",
     "Progress",
     "Queue",
+    "QueueRecord",
     "Reject",
     "RemoteJob",
     "Report",
@@ -62,6 +69,10 @@ __all__ = [
 if TYPE_CHECKING:
     from . import aws
     from ._admin.admin import Admin
+    from ._admin.dead import DeadLetters, DeadTally
+    from ._admin.doctor import Finding
+    from ._admin.letters import DeadGroup, DeadLetter, DeadListing
+    from ._admin.queues import QueueRecord
     from ._app.handle import JobHandle
     from ._app.job import Job, RemoteJob
     from ._app.queue import Queue
@@ -78,6 +89,13 @@ else:
         "Job": "._app.job",
         "JobHandle": "._app.handle",
         "Admin": "._admin.admin",
+        "DeadLetters": "._admin.dead",
+        "DeadTally": "._admin.dead",
+        "Finding": "._admin.doctor",
+        "DeadGroup": "._admin.letters",
+        "DeadLetter": "._admin.letters",
+        "DeadListing": "._admin.letters",
+        "QueueRecord": "._admin.queues",
         "Attempt": "._core.records",
         "HistoryPoint": "._core.records",
         "JobRecord": "._core.records",

@@ -105,6 +105,22 @@ def test_redacted_arguments_reach_no_record_or_log(stored, caplog):
     )
 
 
+def test_redaction_covers_a_whole_batch_bytes_and_values_that_are_cut_short(local, caplog):
+    @local.consumer("q", batch=2, redact=["key"], retry=Retry(attempts=1))
+    def consume(items: list[dict]):
+        raise ValueError(items)
+
+    @local.job(redact=["token", "raw"], retry=Retry(attempts=1))
+    def job(token: str, raw: bytes):
+        raise ValueError(token[:40], raw)
+
+    local.queue("q").send_many([{"key": "hush-one"}, {"key": "hush-two"}])
+    job.enqueue("hush" * 100, b"hush-raw")
+    local.drain()
+    assert len(local.admin.jobs(status="failed")) == 3
+    assert "hush" not in repr((local.admin.jobs(), logged(caplog, "")))
+
+
 def test_listing_counts_and_history(stored):
     good = stored.job(name="good")(lambda: time.sleep(0.02))
     bad = stored.job(name="bad", retry=Retry(attempts=2, delay=0))(lambda: 1 / 0)

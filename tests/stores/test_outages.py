@@ -96,6 +96,8 @@ def test_a_password_is_in_no_log_error_or_repr(lab, caplog):
         assert App(store=server.url).admin.jobs() == []
     with pytest.raises(ConfigError, match="%2F") as malformed:
         App(store="redis://:hunter2/x@cache:6379")
+    with pytest.raises(ConfigError, match="%5B"):
+        App(store="redis://:a[hunter2]b@cache")
     wiring = app._wiring
     shown = [
         logged(caplog, ""),

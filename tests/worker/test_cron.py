@@ -3,7 +3,7 @@ from datetime import datetime
 
 import pytest
 
-from suisha import App, ConfigError, current
+from suisha import App, ConfigError, Retry, current
 from suisha._core.cron import Cron
 from tests.support import wait_for, working
 
@@ -36,6 +36,19 @@ def test_each_tick_fires_once_however_many_workers_run(lab, redis):
     with working(apps[0]), working(apps[1]), working(apps[2]):
         wait_for(lambda: len(ticks) >= 4)
     assert all((b - a).total_seconds() >= 1 for a, b in itertools.pairwise(sorted(ticks)))
+
+
+def test_a_retry_still_knows_its_tick(local):
+    ticks = {}
+
+    @local.job(cron="* * * * * *", retry=Retry(delay=0))
+    def job():
+        ticks[current().id, current().attempt] = current().scheduled_at
+        assert current().attempt == 2
+
+    with working(local):
+        id = wait_for(lambda: [id for id, attempt in list(ticks) if attempt == 2])[0]
+    assert ticks[id, 1] == ticks[id, 2]
 
 
 def test_after_downtime_only_the_latest_missed_tick_fires(local, clock):

@@ -1,3 +1,5 @@
+import asyncio
+import contextlib
 import threading
 import time
 from collections import Counter
@@ -210,6 +212,74 @@ def test_a_limited_consumer_waits_in_the_worker_and_keeps_its_order(lab, redis):
     app.queue("q.fifo").send_many(range(12), group="g")
     app.drain()
     assert (runs, lab.ledger("q.fifo")["received"]) == (list(range(12)), 12)
+
+
+def test_a_unique_key_is_released_even_if_the_worker_stops_during_an_outage(lab, redis):
+    app, runs = App(), []
+    job = app.job(name="job")(lambda: runs.append(1) or len(runs) > 1 or redis.stop())
+    first = job.using(unique="key").enqueue()
+    app.drain(max_messages=1)
+    redis.start()
+    wait_for(lambda: app.drain() and not depth(app))
+    assert job.using(unique="key").enqueue() != first
+
+
+def test_a_blocking_job_keeps_its_key_until_it_is_cancelled(local):
+    local.queue("q.fifo", on_failure="block")
+    job = local.job(name="job", queue="q.fifo", retry=Retry(attempts=1))(lambda: 1 / 0)
+    job = job.using(group="g", unique="key")
+    with pytest.raises(ConfigError, match="unique or dedup, not both"):
+        job.using(dedup="d").enqueue()
+    first = job.enqueue()
+    with working(local):
+        wait_for(lambda: first.status() == "retrying")
+        assert (job.enqueue(), first.cancel()) == (first, True)
+        wait_for(lambda: depth(local, "q.fifo") == 0)
+
+
+def test_a_claim_that_lapsed_is_taken_again(lab, redis):
+    app, finish = App(), threading.Event()
+    app.queue("default", visibility=3)
+    app.job(name="job", once=True)(lambda: finish.wait(60)).enqueue()
+    with working(app):
+        [key] = wait_for(lambda: redis.client.keys("*permit:once*"))
+        redis.client.delete(key)
+        wait_for(lambda: redis.client.exists(key))
+        finish.set()
+
+
+def test_a_cancel_that_is_swallowed_completes_nothing(local):
+    runs = []
+
+    @local.job(once=lambda: "key")
+    async def job():
+        runs.append(1)
+        with contextlib.suppress(asyncio.CancelledError):
+            await asyncio.sleep(600 * (len(runs) == 1))
+
+    first = job.enqueue()
+    with working(local):
+        wait_for(lambda: runs)
+        first.cancel()
+        job.enqueue().result(timeout=30)
+    assert (runs, first.status()) == ([1, 1], "cancelled")
+
+
+def test_one_slow_run_does_not_put_the_backlog_off_for_long(lab, redis):
+    app = App()
+    job = app.job(name="job", limit=Limit(concurrency=1))(lambda n: time.sleep(6 * (n == 0)))
+    job.enqueue(0)
+    with working(app):
+        wait_for(lambda: app.admin.counts()["processing"])
+        app.enqueue_many(job.prepare(n) for n in range(1, 150))
+        assert lab.wait_empty("default", 45)
+
+
+def test_a_store_outage_does_not_use_up_a_budget(lab, redis):
+    app = App()
+    app.job(name="job", once=True)(lambda: None).enqueue()
+    redis.stop()
+    assert (app.drain(budget=60).reason, depth(app)) == ("empty", 1)
 
 
 def job(order_id: int, password: str = ""): ...

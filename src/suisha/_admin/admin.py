@@ -1,28 +1,32 @@
 """`app.admin`: the two doors to what an operator can do."""
 
 import typing
-from collections.abc import Callable, Coroutine
+from collections.abc import Coroutine
 from datetime import datetime
 from typing import Any
 
 from .._core import checks, io
-from .._core.clock import Clock
 from .._core.errors import ConfigError
 from .._core.records import HistoryPoint, JobRecord, Status, WorkerRecord
 from .._stores import entries, history
 from .._stores.storage import Storage
+from . import doctor, infra, queues, retrying
+from .dead import DeadLetters
+from .doctor import Finding
+from .queues import QueueRecord
 from .records import Records
+from .setup import Setup
 
 _LARGEST_PAGE = 1000
 _MOST_POINTS = 20_000
 
 
 class Admin:
-    """What the store knows, and control over jobs and queues. Every call may raise `StoreError`."""
+    """Whatever an operator can do. What is about single jobs, workers or pauses needs a store."""
 
-    def __init__(self, storage: Callable[[], Storage], clock: Clock) -> None:
-        self._storage = storage
-        self._clock = clock
+    def __init__(self, setup: Setup) -> None:
+        self._setup = setup
+        self._clock = setup.clock
 
     def job(self, id: str) -> JobRecord | None:
         """None if the store has not heard of it, or has let it expire."""
@@ -110,6 +114,56 @@ class Admin:
 
     async def ais_paused(self, queue: str) -> bool:
         return await io.arun(self._records.is_paused(queue))
+
+    def retry(self, id: str) -> None:
+        """Run a failed or cancelled job again. A later redrive of its dead letter will not."""
+        dead = self.dead(io.run(retrying.queue_of(self._records, id)))
+        io.run(retrying.retry(id, self._records, self._storage(), dead))
+
+    async def aretry(self, id: str) -> None:
+        dead = self.dead(await io.arun(retrying.queue_of(self._records, id)))
+        await io.arun(retrying.retry(id, self._records, self._storage(), dead))
+
+    def dead(self, queue: str) -> DeadLetters:
+        """The dead letters that came from that queue."""
+        return DeadLetters(self._setup, queue)
+
+    def queues(self) -> list[QueueRecord]:
+        """The app's, or all of the broker's if the app names none."""
+        return io.run(self._queues())
+
+    async def aqueues(self) -> list[QueueRecord]:
+        return await io.arun(self._queues())
+
+    def purge(self, queue: str) -> None:
+        io.run(self._purge(queue))
+
+    async def apurge(self, queue: str) -> None:
+        await io.arun(self._purge(queue))
+
+    def doctor(self) -> list[Finding]:
+        return io.run(doctor.examine(self._setup.plan(), self._setup.services))
+
+    async def adoctor(self) -> list[Finding]:
+        return await io.arun(doctor.examine(self._setup.plan(), self._setup.services))
+
+    def cloudformation(self) -> dict[str, Any]:
+        """A template of the app's queues, their dead-letter queues, and an alarm for each."""
+        return infra.cloudformation(self._setup.plan())
+
+    def iam_policy(self) -> dict[str, Any]:
+        """The least that the app's producers and workers need."""
+        return infra.iam(self._setup.plan(), self._setup.payloads)
+
+    def _queues(self) -> Coroutine[Any, Any, list[QueueRecord]]:
+        return queues.survey(self._setup.plan().queues, self._setup.prefix, self._setup.services)
+
+    def _purge(self, queue: str) -> Coroutine[Any, Any, None]:
+        [found] = self._setup.plan([queue]).queues
+        return self._setup.services.broker.purge(found.address)
+
+    def _storage(self) -> Storage:
+        return self._setup.storage("This")
 
     @property
     def _records(self) -> Records:

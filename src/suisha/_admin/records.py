@@ -35,7 +35,7 @@ class Records:
         self._now = clock.now
 
     async def job(self, id: str) -> JobRecord | None:
-        stored = await self._read(id)
+        stored = await self.read(id)
         return _record(id, stored) if stored else None
 
     async def jobs(
@@ -71,7 +71,7 @@ class Records:
         """As JSON."""
         began, nap = time.monotonic(), 0.02
         while True:
-            stored = await self._read(id)
+            stored = await self.read(id)
             status = stored and entries.bucket_in(stored.bucket).status
             if stored and status in FINISHED and not self._may_be_overtaken(stored):
                 return _result(id, status, _detail(stored))
@@ -84,13 +84,13 @@ class Records:
 
     async def cancel(self, id: str, queue: str = "", name: str = "") -> bool:
         """The board, not the record, is what workers heed, so no cap on records can undo it."""
-        stored, now = await self._read(id), self._now()
+        stored, now = await self.read(id), self._now()
         generation, wait, unique = 0, 0.0, None
         if stored:
             status, queue, name = entries.bucket_in(stored.bucket)
             if status in FINISHED:
                 return False
-            generation, unique = entries.generation_in(stored.rank), _head(stored).unique
+            generation, unique = entries.generation_in(stored.rank), head_in(stored).unique
             wait = max((_detail(stored).due or 0) - now, 0)
         await self._ask(lambda store: store.post([(CANCEL + id, wait + UNIQUE_LIFE)]))
         if unique:
@@ -118,7 +118,7 @@ class Records:
         """A duplicate's record can arrive just ahead of that of the run which did the work."""
         return stored.rank == entries.DUPLICATE_RANK and self._time() < stored.time + 1_000_000
 
-    async def _read(self, id: str) -> Stored | None:
+    async def read(self, id: str) -> Stored | None:
         await self._storage.journal.flush()
         [stored] = await self._ask(lambda store: store.read([id], self._time()))
         if stored and entries.bucket_in(stored.bucket).status == "processing":
@@ -159,7 +159,7 @@ def _result(id: str, status: Status | None, detail: Detail) -> str | None:
     return detail.result
 
 
-def _head(stored: Stored) -> Head:
+def head_in(stored: Stored) -> Head:
     return msgspec.json.decode(stored.head, type=Head) if stored.head else Head(stored.time / 1e6)
 
 
@@ -169,7 +169,7 @@ def _detail(stored: Stored) -> Detail:
 
 def _record(id: str, stored: Stored) -> JobRecord:
     status, queue, name = entries.bucket_in(stored.bucket)
-    head, detail = _head(stored), _detail(stored)
+    head, detail = head_in(stored), _detail(stored)
     is_cut = len(head.arguments or "") >= entries.MAX_ARGUMENTS
     return JobRecord(
         id=id,

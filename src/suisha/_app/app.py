@@ -97,7 +97,7 @@ class App:
         """Whatever an operator can do from the command line."""
         from .._admin.admin import Admin
 
-        return Admin(lambda: self._wiring.storage("This"), self._wiring.clock)
+        return Admin(self._wiring)
 
     @overload
     def job(self, function: Callable[P, R], /) -> Job[P, R]: ...
@@ -153,13 +153,17 @@ class App:
                 policy,
                 timeout,
                 arguments.bind,
-                guard=guards.guard_of(job_name, once, once_for, limit, arguments.keyed_by),
+                guard=guards.guard_of(
+                    f"{queue}/{job_name}", once, once_for, limit, arguments.keyed_by
+                ),
                 cron=guards.cron_of(function, cron, timezone),
                 redact=hidden,
             )
             self._registry.add_job(spec, function)
             self._registry.deferred_checks.append(arguments.check)
-            return Job(self._wiring, job_name, Options(queue), function, arguments, hidden)
+            job = Job(self._wiring, job_name, Options(queue), function, arguments, hidden)
+            self._registry.sendables[job_name] = job
+            return job
 
         return declare if function is None else declare(function)
 
@@ -199,7 +203,9 @@ class App:
                     timeout,
                     parameter.bind,
                     consuming=consuming,
-                    guard=guards.guard_of(its_name, once, once_for, limit, parameter.keyed_by),
+                    guard=guards.guard_of(
+                        f"{queue}/{its_name}", once, once_for, limit, parameter.keyed_by
+                    ),
                     redact=frozenset(checks.names("redact", redact)),
                 )
             )
@@ -256,7 +262,7 @@ class App:
         def prepare() -> tuple[Plan, Services]:
             located = self._registry.located(queue, self._wiring.settings)
             plan = Plan(queues=[located], retry=policy, consumers=[reader])
-            return plan, self._wiring.runtime.get().services
+            return plan, self._wiring.services
 
         return Stream(prepare, limit)
 
@@ -266,6 +272,7 @@ class App:
         from .options import Options
 
         options = Options(checks.queue_name(queue), foreign=True)
+        self._registry.remote_queues.append(queue)
         return RemoteJob(self._wiring, handlers.name_of(lambda: None, name), options)
 
     def queue(
@@ -415,7 +422,7 @@ class App:
         wiring = self._wiring
         return lambda: (
             self._registry.plan_work(names, wiring.settings),
-            wiring.runtime.get().services,
+            wiring.services,
         )
 
     def _drain(

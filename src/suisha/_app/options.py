@@ -59,6 +59,10 @@ class Options(Struct, frozen=True):
 
     def check(self, address: str) -> None:
         """Raise unless these options suit that kind of queue."""
+        if self.unique and self.dedup:
+            raise ConfigError(
+                "Give unique or dedup, not both: SQS would drop a job that has the key."
+            )
         if not sqs.is_fifo(address):
             if self.group or self.dedup:
                 raise ConfigError(

@@ -24,6 +24,9 @@ class Registry(Struct):
     retry: Retry
     imports: list[str]
     jobs: dict[str, HandlerSpec] = {}
+    sendables: dict[str, Any] = {}
+    """The jobs again, as the objects that enqueue them."""
+    remote_queues: list[str] = []
     consumers: list[HandlerSpec] = []
     queues: dict[str, QueueSpec] = {}
     hooks: dict[str, list[Hook]] = {}
@@ -97,6 +100,9 @@ class Registry(Struct):
     def handled_queues(self) -> list[str]:
         return list(dict.fromkeys(each.queue for each in (*self.jobs.values(), *self.consumers)))
 
+    def known_queues(self) -> list[str]:
+        return list(dict.fromkeys([*self.handled_queues(), *self.queues, *self.remote_queues]))
+
     def located(self, name: str, settings: Settings) -> QueueSpec:
         """The queue, with addresses for itself and for its dead letters."""
         queue = self.queues.get(name) or QueueSpec(name=checks.queue_name(name))
@@ -111,7 +117,9 @@ class Registry(Struct):
             raise ConfigError(
                 f'Queue "{name}" is not FIFO, so on_failure="block" has no group to hold.'
             )
-        return replace(queue, address=address, dead_letters=dead_letters)
+        return replace(
+            queue, address=address, dead_letters=dead_letters, is_declared=name in self.queues
+        )
 
     def plan(self, names: Iterable[str], settings: Settings) -> Plan:
         return Plan(

@@ -57,11 +57,12 @@ class PreparedJob:
         from .._stores.storage import key_of
 
         job._wiring.storage("unique")
-        return key_of("unique", job.name, job._options.unique)
+        return key_of("unique", job.queue, job.name, job._options.unique)
 
     def _head(self, now: float, unique: str | None) -> str:
         options = self._job._options
         head = entries.Head(now, caller=self._caller, group=options.group, unique=unique)
+        head.headers = self._headers or None
         head.show(self._payload, self._job._redact)
         return entries.dump(head)
 

@@ -112,11 +112,11 @@ def _store(given: Given, brokers_folder: str | None) -> str | None:
 
 def _check_store(source: str, value: str) -> None:
     """The value is never repeated, since it may hold a password."""
-    redis = r"rediss?://([^/?#]*@)?([\w.-]+|\[[0-9a-fA-F:]+\])(:[0-9]{1,5})?(/[0-9]*)?(\?[^#@]*)?"
+    redis = r"rediss?://([^/?#\[\]\x80-\U0010ffff]*@)?([\w.-]+|\[[0-9a-fA-F:]+\])(:[0-9]{1,5})?(/[0-9]*)?(\?[^#@]*)?"
     if not isinstance(value, str) or not re.fullmatch(f"{redis}|local(:.+)?|none", value):
         raise ConfigError(
             f'{source} must be "redis://HOST:PORT/DB", "rediss://…", "local", "local:DIR" or '
-            '"none". In a password, write / ? and # as %2F, %3F and %23.'
+            '"none". Percent-encode a password, so that / is %2F, # is %23 and [ is %5B.'
         )
 
 

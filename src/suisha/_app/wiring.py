@@ -1,16 +1,19 @@
 """What an app shares with its jobs and queues."""
 
 import asyncio
+from collections.abc import Iterable
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from .._core import io
 from .._core.clock import Clock
+from .._core.specs import Plan
 from .registry import Registry
 from .settings import Given, Settings, resolve
 
 if TYPE_CHECKING:
     from .._stores.storage import Storage
+    from .._worker.services import Services
     from .runtime import Runtime
 
 
@@ -32,6 +35,22 @@ class Wiring:
         if queue not in self._addresses:
             self._addresses[queue] = self.settings.address(queue)
         return self._addresses[queue]
+
+    @property
+    def services(self) -> "Services":
+        return self.runtime.get().services
+
+    @property
+    def prefix(self) -> str:
+        return self.settings.prefix
+
+    @property
+    def payloads(self) -> tuple[str, str] | None:
+        return self.settings.payloads
+
+    def plan(self, queues: Iterable[str] | None = None) -> Plan:
+        self.registry.load()
+        return self.registry.plan(queues or self.registry.known_queues(), self.settings)
 
     def storage(self, feature: str) -> "Storage":
         self.settings.need_store(feature)

@@ -59,6 +59,17 @@ class LocalBroker:
     async def configure(self, queue: str, info: QueueInfo) -> None:
         await self._database.run(lambda db: local_queue.configure(db, name_in(queue), info))
 
+    async def queues(self, prefix: str) -> list[str]:
+        query = "SELECT name FROM queues ORDER BY name"
+        names = await self._database.run(lambda db: db.execute(query).fetchall(), write=False)
+        return [name for (name,) in names if name.startswith(prefix)]
+
+    async def purge(self, queue: str) -> None:
+        await self._on(queue, LocalQueue.purge)
+
+    def clock_skew(self) -> float:
+        return 0
+
     async def whereabouts(self) -> str:
         return f"local, in {self._database.path.parent}"
 

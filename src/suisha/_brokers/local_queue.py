@@ -123,7 +123,7 @@ class LocalQueue:
         return None
 
     def depth(self) -> Depth:
-        """The one operation that reads the whole queue."""
+        """Like `purge`, and unlike all else, it reads the whole queue."""
         stored, hidden, in_flight = self._db.execute(
             "SELECT count(*), total(visible_at > :now), total(visible_at > :now AND token NOTNULL)"
             f" FROM messages WHERE queue = :queue AND {'lane NOTNULL' if self._fifo else 'head'}"
@@ -131,6 +131,11 @@ class LocalQueue:
             {"now": self._now, "queue": self._name, "oldest": self._now - self.info.retention},
         ).fetchone()
         return Depth(int(stored - hidden), int(in_flight), int(hidden - in_flight))
+
+    def purge(self) -> None:
+        ours = "FROM messages WHERE queue = ?"
+        self._db.execute(f"DELETE FROM bodies WHERE seq IN (SELECT seq {ours})", (self._name,))
+        self._db.execute(f"DELETE {ours}", (self._name,))
 
     def _settings(self) -> QueueInfo:
         query = "SELECT * FROM queues WHERE name = ?"

@@ -38,6 +38,14 @@ class Broker(Protocol):
     async def configure(self, queue: str, info: QueueInfo) -> None:
         """Create the queue with these settings, or give them to the one that exists."""
 
+    async def queues(self, prefix: str) -> list[str]:
+        """The names that begin so. Only operators' commands ask."""
+
+    async def purge(self, queue: str) -> None: ...
+
+    def clock_skew(self) -> float:
+        """How far its clock was ahead of this host's at the last reply, to about a second."""
+
     async def whereabouts(self) -> str:
         """Which broker this is, for people to read."""
 

@@ -91,6 +91,22 @@ class SqsBroker:
             place = _Place(await self._client.region(None), queue)
             await self._call(place, "CreateQueue", {"QueueName": queue, "Attributes": attributes})
 
+    async def queues(self, prefix: str) -> list[str]:
+        place, names = _Place(await self._client.region(None), "*"), []
+        request: dict[str, Any] = {"QueueNamePrefix": prefix, "MaxResults": 1000}
+        while True:
+            reply = await self._call(place, "ListQueues", request)
+            names += [name_in(url) for url in reply.queue_urls or ()]
+            if not reply.next_token:
+                return sorted(names)
+            request["NextToken"] = reply.next_token
+
+    async def purge(self, queue: str) -> None:
+        await self._on(queue, "PurgeQueue")
+
+    def clock_skew(self) -> float:
+        return self._client.last_skew()
+
     async def whereabouts(self) -> str:
         regions = {place.region for place in self._places.values()}
         named = {f"{r.name} ({r.url})" for r in regions or [await self._client.region(None)]}

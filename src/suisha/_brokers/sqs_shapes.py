@@ -74,6 +74,8 @@ class Reply(_Shape):
     successful: list[_Result] | None = None
     failed: list[_Result] | None = None
     queue_url: str = ""
+    queue_urls: list[str] | None = None
+    next_token: str | None = None
     attributes: dict[str, str] = {}
 
 

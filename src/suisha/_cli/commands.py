@@ -1,16 +1,11 @@
 """The top-level commands."""
 
-import os
-import signal
-import sys
-import threading
-import time
 from typing import Annotated
 
 import typer
 
 from .._telemetry.logs import show_logs
-from . import jobs, loading, queues
+from . import checking, dead, jobs, loading, progress, queues, sending, stopping
 from .options import AppArgument, Broker, Concurrency, Queues
 
 cli = typer.Typer(
@@ -22,6 +17,9 @@ cli = typer.Typer(
 )
 cli.add_typer(queues.cli, name="queues")
 cli.add_typer(jobs.cli, name="jobs")
+cli.add_typer(dead.cli, name="dead")
+for command in (sending.enqueue, sending.send, checking.doctor, checking.infra):
+    cli.command()(command)
 
 
 @cli.command()
@@ -33,12 +31,12 @@ def worker(
     broker: Broker = None,
 ) -> None:
     """Run the app's handlers until stopped."""
-    _stop_cleanly_on_signals()
+    stopping.exit_on_signals()
     loaded = loading.load(app, broker)
     show_logs()
     running = loaded.worker(queues=queue or None, concurrency=concurrency, grace=grace)
     running.run()
-    _exit_by(running._horizon.deadline or 0)
+    stopping.exit_by(running._horizon.deadline or 0)
 
 
 @cli.command()
@@ -53,9 +51,7 @@ def drain(
     broker: Broker = None,
 ) -> None:
     """Run the app's handlers until the queues are empty or the time is up."""
-    _stop_cleanly_on_signals()
-    from . import progress
-
+    stopping.exit_on_signals()
     draining = loading.load(app, broker)._drain(
         queue or None, concurrency, budget, None, max_messages
     )
@@ -63,7 +59,7 @@ def drain(
         show_logs()
         report = draining.run()
     typer.echo(progress.ending(report))
-    _exit_by(draining.horizon.deadline or 0)
+    stopping.exit_by(draining.horizon.deadline or 0)
 
 
 @cli.command()
@@ -73,21 +69,7 @@ def demo(
     ] = None,
 ) -> None:
     """Watch sample jobs succeed, retry and fail, on the embedded broker."""
-    _stop_cleanly_on_signals()
+    stopping.exit_on_signals()
     from .demo import run
 
     run(seconds)
-
-
-def _stop_cleanly_on_signals() -> None:
-    """Until a worker takes the signals over, there is nothing to finish."""
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: sys.exit(0))
-
-
-def _exit_by(deadline: float) -> None:
-    """Python waits at exit for any thread that a handler started, which could be for ever."""
-    sys.stdout.flush()
-    timer = threading.Timer(max(deadline - time.monotonic(), 1), os._exit, [0])
-    timer.daemon = True
-    timer.start()

@@ -9,10 +9,10 @@ import typer
 from .._core.errors import SuishaError
 from .._core.records import JobRecord
 from . import loading, output
-from .options import AppOption, Broker, Json
+from .options import AppOption, Broker, Json, Yes
 
 cli = typer.Typer(
-    help="See and cancel jobs. Needs a store.", no_args_is_help=True, rich_markup_mode=None
+    help="See, cancel and retry jobs. Needs a store.", no_args_is_help=True, rich_markup_mode=None
 )
 
 
@@ -67,7 +67,7 @@ def show(id: str, json: Json = False, app: AppOption = None, broker: Broker = No
 @cli.command()
 def cancel(
     ids: Annotated[list[str], typer.Argument(metavar="ID...")],
-    yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
+    yes: Yes = False,
     app: AppOption = None,
     broker: Broker = None,
 ) -> None:
@@ -86,6 +86,13 @@ def cancel(
         else:
             output.line(f"{id} has no record. If such a job arrives, it will be dropped.")
     raise typer.Exit(0 if all_cancelled else 1)
+
+
+@cli.command()
+def retry(id: str, app: AppOption = None, broker: Broker = None) -> None:
+    """Run a failed or cancelled job again, with its attempts reset."""
+    loading.load(app, broker, optional=True).admin.retry(id.strip())
+    output.line(f"{id} is queued.")
 
 
 def _describe(record: JobRecord) -> None:

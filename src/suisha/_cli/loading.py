@@ -10,6 +10,7 @@ import typer
 
 from .._app.app import App
 from .._core.checks import did_you_mean
+from .._wire import lines as json_lines
 
 
 class NoApp(typer.BadParameter):
@@ -61,3 +62,14 @@ def _import(name: str, attribute: str) -> ModuleType:
         folder = Path(here, *str(error.name).split(".")[:-1])
         hint = did_you_mean(str(error.name).split(".")[-1], [p.stem for p in folder.glob("*")])
         raise NoApp(f'No module "{error.name}" can be imported from {here}.{hint}') from None
+
+
+def lines(source: str) -> list[str]:
+    """Of a file, or of standard input for "-"."""
+    if source == "-":
+        return json_lines.read(sys.stdin.buffer)
+    try:
+        with open(source, "rb") as file:
+            return json_lines.read(file)
+    except OSError as error:
+        raise typer.BadParameter(f"{source} cannot be read: {error.strerror}.") from None

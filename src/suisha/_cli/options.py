@@ -19,3 +19,4 @@ Queues = Annotated[
 ]
 Concurrency = Annotated[int, Option(min=1, help="How many handlers run at once.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
+Yes = Annotated[bool, Option("--yes", help="Do not ask.")]

@@ -8,7 +8,7 @@ import typer
 
 from .._telemetry.logs import one_line
 
-_WIDEST = 80
+_WIDEST = 160
 
 
 def line(words: str) -> None:

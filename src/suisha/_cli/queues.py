@@ -6,10 +6,10 @@ import typer
 
 from .._admin import queues, topics
 from .._core import io
-from . import loading
-from .options import AppOption, Broker
+from . import loading, output
+from .options import AppOption, Broker, Json, Yes
 
-cli = typer.Typer(help="Set up and pause queues.", no_args_is_help=True, rich_markup_mode=None)
+cli = typer.Typer(help="Set up, see and pause queues.", no_args_is_help=True, rich_markup_mode=None)
 
 
 @cli.command()
@@ -80,3 +80,30 @@ def resume(queue: str, app: AppOption = None, broker: Broker = None) -> None:
     was_paused = admin.is_paused(queue)
     admin.resume(queue)
     typer.echo(f"{queue} is resumed." if was_paused else f"{queue} was not paused.")
+
+
+@cli.command("list")
+def list_queues(json: Json = False, app: AppOption = None, broker: Broker = None) -> None:
+    """Show how many messages wait in the app's queues, or with no app in all of the broker's."""
+    found = loading.load(app, broker, optional=True).admin.queues()
+    if json:
+        output.json(found)
+    else:
+        rows = [
+            [q.name, q.ready, q.in_flight, q.delayed, q.dead, q.error or "paused" * q.paused]
+            for q in found
+        ]
+        output.table(["QUEUE", "READY", "IN FLIGHT", "DELAYED", "DEAD", ""], rows)
+    raise typer.Exit(any(queue.error for queue in found))
+
+
+@cli.command()
+def purge(queue: str, yes: Yes = False, app: AppOption = None, broker: Broker = None) -> None:
+    """Delete every message of a queue, for good."""
+    admin = loading.load(app, broker, optional=True).admin
+    if not yes:
+        typer.confirm(f"Delete ALL messages of {queue}, for good?", abort=True)
+    admin.purge(queue)
+    typer.echo(
+        f"{queue} is purged. On SQS that takes a minute, and may take what is sent meanwhile."
+    )

@@ -15,6 +15,7 @@ from .errors import ConfigError, SuishaError
 T = TypeVar("T")
 
 _IO_THREAD = "suisha-io"
+_CLEAN_UP_TIME = 20
 _made: list["PerProcess[Any]"] = []
 _making = threading.RLock()
 
@@ -112,12 +113,21 @@ def wait(future: Future[T]) -> T:
 
 
 def run(coroutine: Coroutine[Any, Any, T]) -> T:
-    """Run it on the I/O thread and wait. An interrupt cancels it."""
-    future = submit(coroutine)
+    """Run it on the I/O thread and wait. An interrupt cancels it, and waits for its clean-up."""
+    ended = threading.Event()
+
+    async def watched() -> T:
+        try:
+            return await coroutine
+        finally:
+            ended.set()
+
+    future = submit(watched())
     try:
         return wait(future)
     finally:
-        future.cancel()
+        if future.cancel():
+            ended.wait(_CLEAN_UP_TIME)
 
 
 async def arun(coroutine: Coroutine[Any, Any, T]) -> T:

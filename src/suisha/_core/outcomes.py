@@ -40,6 +40,7 @@ class Outcome(Struct, frozen=True):
 DONE = Outcome(Kind.DONE)
 HAND_BACK = Outcome(Kind.HAND_BACK)
 DUPLICATE = Outcome(Kind.DUPLICATE)
+SUPERSEDED = Outcome(Kind.DUPLICATE, reason="It has been retried by hand since.")
 CANCELLED = Outcome(Kind.CANCELLED)
 PARKED = Outcome(Kind.WAIT)
 """It waits inside the worker, so this one never reaches a settler."""

@@ -63,6 +63,8 @@ class QueueSpec(Struct, frozen=True, kw_only=True):
     visibility: int | None = None
     concurrency: int | None = None
     weight: float = 1
+    is_declared: bool = False
+    """By `app.queue`, which is also how an app sends plain messages to it."""
     blocks: bool = False
     """A message that fails for good holds its FIFO group up, in place of being dead-lettered."""
 

@@ -7,7 +7,7 @@ import time
 from .._core.errors import StoreError
 from .link import Link
 
-CANCEL, PAUSE = "cancel:", "pause:"
+CANCEL, PAUSE, SUPERSEDED = "cancel:", "pause:", "superseded:"
 FOR_EVER = 100 * 365 * 86_400
 
 _AT_ONCE = 5000
@@ -19,8 +19,10 @@ class Board:
 
     def __init__(self, link: Link) -> None:
         self.cancelled: dict[str, float] = {}
+        self.superseded: dict[str, float] = {}
+        """As `GENERATION:ID`, the copies of jobs that have been retried by hand."""
         self.paused: dict[str, float] = {}
-        """Both give the time at which the entry ends."""
+        """All give the time at which the entry ends."""
         self.serial = 0
         self._link = link
         self._syncing = asyncio.Lock()
@@ -34,14 +36,17 @@ class Board:
                     pass
         if (now := time.monotonic()) > self._prune_at:
             self._prune_at = now + _PRUNE_EVERY
-            for id in [id for id, ends in self.cancelled.items() if ends < now]:
-                del self.cancelled[id]
+            for known in (self.cancelled, self.superseded):
+                for key in [key for key, ends in known.items() if ends < now]:
+                    del known[key]
 
     async def _read_more(self) -> int:
         changes = await self._link.ask(lambda store: store.changes(self.serial, _AT_ONCE))
         for self.serial, entry, left in changes:
             kind, colon, key = entry.partition(":")
-            known = {CANCEL: self.cancelled, PAUSE: self.paused}.get(kind + colon, {})
+            known = {CANCEL: self.cancelled, PAUSE: self.paused, SUPERSEDED: self.superseded}.get(
+                kind + colon, {}
+            )
             if left:
                 known[key] = time.monotonic() + left
             else:

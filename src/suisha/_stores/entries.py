@@ -1,7 +1,7 @@
 """What a record says, and how it is ranked, indexed and cut to size. docs/formats.md has it too."""
 
 import functools
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 import msgspec
@@ -50,16 +50,19 @@ class Head(Struct, omit_defaults=True, gc=False):
     created: float
     arguments: str | None = None
     altered: bool = False
-    """The arguments are cut or redacted."""
+    """The job cannot be sent again from this: something is cut, redacted or left out."""
     is_job: bool = True
     caller: str = ""
+    headers: Mapping[str, str] | None = None
     group: str | None = None
     unique: str | None = None
 
     def show(self, arguments: str, redact: Collection[str]) -> None:
         shown = redaction.redact(arguments, redact).json if redact else arguments
         self.arguments = cut(shown, MAX_ARGUMENTS)
-        self.altered = bool(redact) or len(shown) > MAX_ARGUMENTS
+        if self.headers and len(dump(self.headers)) > MAX_ARGUMENTS:
+            self.headers, self.altered = None, True
+        self.altered |= bool(redact) or len(shown) > MAX_ARGUMENTS
 
 
 class Detail(Struct, omit_defaults=True, gc=False):

@@ -7,14 +7,22 @@ from sqlite3 import Connection
 from .protocol import FINAL, MAX_ATTEMPTS, Stored, Update
 
 _OLDEST = "SELECT id FROM records WHERE bucket = ? AND time <= ? ORDER BY time, id LIMIT ?"
+_EXISTING = """
+    SELECT bucket, CASE WHEN time + life * 1000000 <= ? THEN -1 ELSE rank END, time, head
+    FROM records LEFT JOIN buckets USING (bucket) WHERE id = ?"""
+"""One that has expired outranks nothing."""
 _END_OF_TIME = 2**62
 
 
 def write(db: Connection, updates: Sequence[Update]) -> None:
     growth, lives = Counter[str](), {}
     for u in updates:
-        query = "SELECT bucket, rank, time, head FROM records WHERE id = ?"
-        bucket, rank, time, head = db.execute(query, (u.id,)).fetchone() or ("", -1, 0, "")
+        bucket, rank, time, head = db.execute(_EXISTING, (u.time, u.id)).fetchone() or (
+            "",
+            -1,
+            0,
+            "",
+        )
         new_head = u.head if u.head and (u.rank == 0 or not head) else head
         if rank != FINAL and (u.rank, u.time) >= (rank, time):
             values = (u.id, u.bucket, u.rank, u.time, new_head, u.detail)

@@ -2,7 +2,6 @@
 
 import asyncio
 import hashlib
-from collections import deque
 from collections.abc import Awaitable, Sequence
 
 from .._core.clock import Clock
@@ -19,7 +18,6 @@ from .protocol import Answer, Need, Store, Update
 UNIQUE_LIFE = 15 * 86_400
 """Beyond a job's due time: longer than SQS can keep a message."""
 _DUPLICATES_LIFE = 86_400
-_MOST_UNRELEASED = 100_000
 
 
 class Storage:
@@ -28,7 +26,6 @@ class Storage:
     def __init__(self, store: Store, keep: Keep, clock: Clock) -> None:
         self.link = link = Link(store)
         self.journal = Journal(link, keep, clock)
-        self._unreleased: deque[tuple[str, str, float]] = deque(maxlen=_MOST_UNRELEASED)
         self._now = clock.now
         self.board = Board(link)
         self.acquire = Pooled[tuple[str, Sequence[Need]], Answer](link, lambda s, x: s.acquire(x))
@@ -48,25 +45,18 @@ class Storage:
             bucket, time = entries.bucket(status, queue, name), entries.microseconds(now)
             self.journal.add(Update(id, bucket, 0, time, life, head, detail))
 
+    def requeued(self, id: str, generation: int, queue: str, name: str) -> None:
+        if self.journal.has_room() and len(id) <= entries.MAX_ID:
+            bucket, rank = entries.bucket("queued", queue, name), entries.rank("queued", generation)
+            time, life = entries.microseconds(self._now()), self.journal.keep.life("queued")
+            self.journal.add(Update(id, bucket, rank, time, life))
+
     async def follow(self, id: str, unique: str | None, outcome: Outcome) -> None:
-        """Keep a job's unique key and its cancellation in step with what is to become of it."""
+        """Keep a job's cancellation, and its unique key, for as long as each is needed."""
         if outcome.kind is Kind.CANCELLED:  # From now on only a duplicate could come.
             await succeeds(self.post((CANCEL + id, _DUPLICATES_LIFE)))
-        if not unique or outcome.kind is Kind.HAND_BACK:
-            return
-        if outcome.kind not in (Kind.DONE, Kind.DUPLICATE, Kind.DEAD, Kind.CANCELLED):
+        elif unique and outcome.delay:
             await succeeds(self.renew((unique, id, outcome.delay + UNIQUE_LIFE)))
-        elif not await succeeds(self.release((unique, id, 0))):
-            self._unreleased.append((unique, id, 0))
-
-    async def catch_up(self) -> None:
-        """Learn of cancellations and pauses, and release what an outage left claimed."""
-        await self.board.sync()
-        if self._unreleased and not self.link.failure:
-            permits = list(self._unreleased)
-            self._unreleased.clear()
-            if not await succeeds(*map(self.release, permits)):
-                self._unreleased += permits
 
     async def close(self) -> None:
         self.journal.stop_trying()

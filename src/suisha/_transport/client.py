@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from .._core import io
@@ -26,6 +27,7 @@ class Client:
         self._regions: dict[str | None, Region] = {}
         self._opening = asyncio.Lock()
         self._skew = 0.0
+        self._last_reply: tuple[Mapping[str, str], float] = {}, 0
 
     async def region(self, name: str | None) -> "Region":
         """The named region, or the app's own."""
@@ -52,14 +54,13 @@ class Client:
                     transient=True,
                     maybe_applied=True,
                 ) from None
+            self._last_reply = reply_headers, time.time()
             if status == 200:
                 return reply
             error = refusals.of_reply(status, reply_headers.get("x-amzn-query-error", ""), reply)
             if error.code in refusals.EXPIRED_KEYS:
                 self._credentials.refused(keys)
-            elif error.code not in refusals.WRONG_TIME or not self._correct_clock(
-                reply_headers.get("date"), now
-            ):
+            elif error.code not in refusals.WRONG_TIME or not self._correct_clock(now):
                 raise error
             if cured:
                 raise error
@@ -69,19 +70,22 @@ class Client:
         for region in list(self._regions.values()):
             await region.http.close()
 
-    def _correct_clock(self, date: str | None, signed_at: float) -> bool:
-        """Whether the request was signed with a wrong time, which is now put right."""
+    def last_skew(self) -> float:
         from email.utils import parsedate_to_datetime
 
+        headers, heard_at = self._last_reply
         try:
-            server_time = parsedate_to_datetime(date or "").timestamp()
+            return parsedate_to_datetime(headers.get("date", "")).timestamp() - heard_at
         except ValueError:
-            return False
-        skew = server_time - time.time()
+            return self._skew
+
+    def _correct_clock(self, signed_at: float) -> bool:
+        """Whether the request was signed with a wrong time, which is now put right."""
+        skew = self.last_skew()
         if abs(skew - self._skew) > _SKEW_WORTH_CORRECTING:
             self._skew = skew
             log.warning("This host's clock is %.0f s off AWS's; signing with AWS's time.", -skew)
-        return abs(server_time - signed_at) > _SKEW_WORTH_CORRECTING
+        return abs(time.time() + skew - signed_at) > _SKEW_WORTH_CORRECTING
 
 
 class Region:

@@ -82,6 +82,14 @@ class Arguments:
             return (partial(self._function, *leading, **values),)
         return (partial(self._function, **values),)
 
+    def json_for(self, name: str, typed: str) -> bytes:
+        """What someone typed for an argument: as JSON where that fits its type, else as text."""
+        decode = (self._codecs.get(name) or self._codec_of_rest(name)).decode
+        with contextlib.suppress(*BAD_VALUE):
+            if not isinstance(decode(text.checked(typed)), str):
+                return typed.encode()
+        return _join(typed.encode(errors="replace").decode())
+
     def keyed_by(self, option: str, function: Callable[..., Any]) -> Callable[[Any], Any]:
         """A function of a call, from one that takes all of the job's arguments, or some by name."""
         wanted = inspect.signature(function).parameters

@@ -26,6 +26,8 @@ class Extras(Struct, frozen=True, gc=False):
     generation: _Count = 0
     headers: dict[str, str] | None = None
     waiting_since: _Time | None = None
+    tick: _Time | None = None
+    error: Any = None
     unique: Annotated[str, Meta(pattern="^unique:[0-9a-f]{32}$")] | None = None
 
 

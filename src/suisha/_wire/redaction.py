@@ -1,6 +1,9 @@
 """Keeping named arguments out of what is recorded and logged."""
 
-from collections.abc import Collection, Iterator
+import base64
+import contextlib
+import itertools
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import msgspec
@@ -11,6 +14,7 @@ from . import text
 MASK = "[redacted]"
 _SHORTEST_SECRET = 4
 """Hiding every "1" in a traceback would only make it useless."""
+_TELLING_START = 12
 
 
 class Redacted(NamedTuple):
@@ -20,7 +24,12 @@ class Redacted(NamedTuple):
     def scrub(self, words: str) -> str:
         """An error may quote the argument that caused it."""
         for secret in self.secrets:
-            words = words.replace(secret, MASK)
+            start = secret[:_TELLING_START]
+            first, *rest = words.split(start)
+            for part in rest:  # Python's own errors cut a long value short.
+                same = itertools.takewhile(bool, map(str.__eq__, part, secret[len(start) :]))
+                first += MASK + part[sum(same) :]
+            words = first
         return words
 
 
@@ -34,6 +43,11 @@ def redact(json: str, names: Collection[str]) -> Redacted:
     forms = {form for leaf in _leaves(hidden) for form in _forms(leaf)}
     secrets = [form for form in forms if len(form) >= _SHORTEST_SECRET]
     return Redacted(text.dump(shown), sorted(secrets, key=len, reverse=True))
+
+
+def merged(several: Iterable[Redacted]) -> Redacted:
+    secrets = {secret for each in several for secret in each.secrets}
+    return Redacted("", sorted(secrets, key=len, reverse=True))
 
 
 def _without(value: Any, names: Collection[str], hidden: list[Any]) -> Any:
@@ -54,4 +68,9 @@ def _leaves(value: Any) -> Iterator[str]:
 
 
 def _forms(secret: str) -> tuple[str, ...]:
-    return secret, repr(secret)[1:-1], text.dump(secret)[1:-1]
+    """As it is, as Python or JSON would quote it, and as the bytes that it may stand for."""
+    forms = secret, repr(secret)[1:-1], text.dump(secret)[1:-1]
+    with contextlib.suppress(ValueError):
+        data = base64.b64decode(secret, validate=True)
+        return *forms, repr(data)[2:-1], data.decode(errors="replace")
+    return forms

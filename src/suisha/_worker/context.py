@@ -75,8 +75,9 @@ class Context:
 
     @property
     def scheduled_at(self) -> datetime | None:
-        """When this run fell due, if it had to wait."""
-        return self._held.job.extras.due if self._held.job else None
+        """A cron job's tick, on every attempt; else when this run fell due, if it had to wait."""
+        job = self._held.job
+        return job.extras.tick or job.extras.due if job else None
 
     @property
     def time_left(self) -> float | None:

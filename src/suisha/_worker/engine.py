@@ -93,7 +93,7 @@ class Engine(abc.ABC):
     async def _hear_store(self) -> None:
         """Cancellations are worth a short wait. A worker that cannot learn of them goes on."""
         if storage := self._works.services.storage:
-            first = self._crew.spawn("catch up", storage.catch_up())
+            first = self._crew.spawn("catch up", storage.board.sync())
             self._crew.spawn("listen", _keep_up(storage))
             await asyncio.wait([first], timeout=0 if storage.link.failure else _STORE_PATIENCE)
 
@@ -142,4 +142,4 @@ class Engine(abc.ABC):
 async def _keep_up(storage: "Storage") -> None:
     while True:
         await asyncio.sleep(_LISTEN_EVERY)
-        await storage.catch_up()
+        await storage.board.sync()

@@ -6,6 +6,7 @@ faster than the limit admits it.
 """
 
 import asyncio
+import contextlib
 import logging
 import math
 import time
@@ -33,6 +34,7 @@ _LONGEST_PARKED = 5
 _LOOK_AGAIN = 0.2
 """For a permit that another process may give up at any moment."""
 _OUTAGE_WAIT = 10
+_FIRST_GUESS = 5
 _MOST_PACES = 1000
 
 
@@ -48,7 +50,7 @@ class Gate:
         self._lines: dict[str, deque[Run]] = {}
         self._wake_at: dict[str, float] = {}
         self._parked = 0
-        self._granted: dict[Ticket, float] = {}
+        self._granted: dict[Run, float] = {}
         """Each with the time of its next renewal."""
         self._paces: dict[str, float] = {}
         """How long a run lately held each key."""
@@ -64,16 +66,18 @@ class Gate:
         except StoreError:
             ticket.blocked_on = ticket.needs[0]
             wait = _OUTAGE_WAIT * (1 + chance())
-            return _parked(ticket, 1) if self._can_park(run, 0) else Outcome(Kind.WAIT, wait)
+            # Within a budget it looks once more, rather than spend all the time on waiting.
+            may_wait = self._can_park(run, 0) and not (self._horizon.deadline and run.waited_for)
+            return _parked(ticket, 1) if may_wait else Outcome(Kind.WAIT, wait)
         ticket.done = answer.done
         if answer.blocked >= 0:
             ticket.blocked_on = need = ticket.needs[answer.blocked]
             wait = answer.wait if need is ticket.rate else _LOOK_AGAIN
             if self._can_park(run, wait):
                 return _parked(ticket, wait)
-            return Outcome(Kind.WAIT, await self._book(ticket, need, wait))
+            return Outcome(Kind.WAIT, await self._book(run, ticket, need, wait))
         if not (ticket.is_duplicate or ticket.is_closed):
-            self._granted[ticket] = time.monotonic() + ticket.life / 3
+            self._granted[run] = time.monotonic() + ticket.life / 3
         if run.waited_for and run.waited_for in self._moved_at:
             self._moved_at[run.waited_for] = time.monotonic()
         self._call_next(run.waited_for)
@@ -101,7 +105,7 @@ class Gate:
         """Give the permits up, and only `then` let the messages be deleted or retried."""
         assert run.ticket
         run.ticket.is_closed = True
-        if self._granted.pop(run.ticket, None):
+        if self._granted.pop(run, None):
             self._crew.spawn("release", self._release(run, run.ticket, then))
         else:
             self._call_next(run.waited_for)
@@ -113,9 +117,10 @@ class Gate:
             if self._wake_at.setdefault(key, now + 1) <= now:
                 self._call_next(key)
         now = time.monotonic()
-        for ticket in [ticket for ticket, due in self._granted.items() if due < now]:
-            self._granted[ticket] = now + ticket.life / 3
-            self._crew.spawn("renew", succeeds(*map(self._storage.renew, ticket.held())))
+        for run in [run for run, due in self._granted.items() if due < now]:
+            if (ticket := run.ticket) and (not ticket.renewal or ticket.renewal.done()):
+                self._granted[run] = now + ticket.life / 3
+                ticket.renewal = self._crew.spawn("renew", self._renew(run, ticket))
 
     def withdraw(self, share: Share) -> list[Run]:
         withdrawn = [run for line in self._lines.values() for run in line if run.share is share]
@@ -130,17 +135,28 @@ class Gate:
             return wait < (cut_off - time.monotonic() if cut_off else 3600)
         return wait <= _LONGEST_PARKED and self._parked < _MOST_PARKED
 
-    async def _book(self, ticket: "Ticket", need: Need, wait: float) -> float:
+    async def _book(self, run: Run, ticket: "Ticket", need: Need, wait: float) -> float:
         if need.once:
             return need.life
         now = self._clock.now()
         holding = need.life if need is ticket.rate else self._holding_time(need.key)
         step = holding / need.capacity
+        life = 86_400 if need is ticket.rate else _FIRST_GUESS
         try:
-            booked = await self._storage.advance((need.key, now + wait - step, step, 86_400))
+            booked = await self._storage.advance((need.key, now + wait - step, step, life))
         except StoreError:
             return max(wait, _OUTAGE_WAIT)
+        if need is not ticket.rate:  # Its pace is a guess, so each wait at most doubles the last.
+            waited = now - run.messages[0].delivery.sent_at
+            booked = min(booked, now + max(waited, _FIRST_GUESS) * (1 + chance()))
         return max(booked - now, 1)
+
+    async def _renew(self, run: Run, ticket: "Ticket") -> None:
+        """By asking afresh, so that a permit which lapsed in an outage is taken again."""
+        for need in ticket.held():
+            with contextlib.suppress(StoreError):
+                if (await self._storage.acquire((ticket.owner, [need]))).blocked >= 0:
+                    log.warning("%s has lost its claim to another run.", label(run.messages[0]))
 
     def _holding_time(self, key: str) -> float:
         """While nothing in the line gets in, runs take at least as long as that has lasted.
@@ -153,6 +169,8 @@ class Gate:
     async def _release(self, run: Run, ticket: "Ticket", then: Callable[[], None]) -> None:
         """A claim that is not released lapses. A completion is waited for, as the only thing that
         stops a duplicate."""
+        if ticket.renewal:
+            await ticket.renewal  # Or it could take again what is released here.
         permits = ticket.given_up()
         while not await succeeds(*map(self._storage.release, permits)) and ticket.completes:
             if self._horizon.stopping:

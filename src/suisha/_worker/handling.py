@@ -97,7 +97,8 @@ class HandlerEngine(Engine):
         if running:
             self._show_alive()
         for run in running if cancelled else ():
-            if len(run.messages) == 1 and run.messages[0].id in cancelled and not run.revoked:
+            is_batch = run.handler.consuming and run.handler.consuming.batch
+            if run.messages[0].id in cancelled and not (is_batch or run.revoked):
                 self._runner.revoke(run)
 
     async def _sign_off(self, deadline: float) -> None:

@@ -55,6 +55,8 @@ class Held(Struct, eq=False):
     trace: str = ""
     result: str | None = None
     no_result: str = ""
+    secrets: redaction.Redacted | None = None
+    """Those of its whole batch, which one error may quote."""
 
     @property
     def id(self) -> str:
@@ -82,7 +84,9 @@ class Held(Struct, eq=False):
     def scrub(self, words: str) -> str:
         """Without the values of its redacted arguments."""
         names = self.handler and self.handler.redact
-        return redaction.redact(self.arguments, names).scrub(words) if names else words
+        if not names:
+            return words
+        return (self.secrets or redaction.redact(self.arguments, names)).scrub(words)
 
     def start_over(self) -> None:
         self.outcome = self.duration = self.began = self.progress = None

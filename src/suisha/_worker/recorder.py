@@ -140,7 +140,8 @@ def _head(held: Held) -> str:
     head = entries.Head(delivery.sent_at, is_job=job is not None, group=delivery.group)
     if job:
         head.caller = cut(job.caller, entries.MAX_NOTE) if isinstance(job.caller, str) else ""
-        head.unique = job.extras.unique
+        head.unique, head.headers = job.extras.unique, job.extras.headers
+        head.altered = bool(delivery.attributes)
     if held.handler:
         head.show(held.arguments, held.handler.redact)
     return entries.dump(head)

@@ -7,8 +7,9 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from .._core.outcomes import DONE, HAND_BACK, Kind, Outcome
+from .._core.outcomes import DONE, HAND_BACK, SUPERSEDED, Kind, Outcome
 from .._core.records import Status
 from .._telemetry.events import Event, EventName, Events
 from .._telemetry.logs import one_line, span, users_traceback
@@ -53,6 +54,9 @@ class Reporter:
         if outcome.kind is Kind.CANCELLED:
             self._note(held, "cancelled", outcome)
             log.info("%s was cancelled.", label(held))
+        elif outcome is SUPERSEDED:
+            self.counts["duplicate"] += 1
+            log.info("%s is dropped. %s", label(held), outcome.reason)
         else:
             self.counts["duplicate"] += 1
             held.no_result = "It was dropped as a duplicate."
@@ -83,7 +87,10 @@ class Reporter:
         self._log(logging.ERROR, held, outcome, f'it was dead-lettered to "{target}".')
 
     def kept(self, held: Held, outcome: Outcome, wait: float, obstacle: str) -> None:
-        self._note(held, "failed", outcome)
+        """To hooks it has failed. Its record says that it will run again, and can be cancelled."""
+        self.counts["failed"] += 1
+        self._record(held, "retrying", replace(outcome, delay=wait))
+        self._events.emit(event_of(held, "failed", outcome.error))
         fate = f"it stays in its queue, and comes back every {span(wait)} until retention ends."
         self._log(logging.ERROR, held, outcome, f"{fate} {obstacle}")
 

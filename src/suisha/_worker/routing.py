@@ -19,6 +19,7 @@ class Router:
         self._jobs = plan.jobs
         self._now = services.clock.now
         self._gives_up = gives_up
+        self._superseded = services.storage.board.superseded if services.storage else {}
         self._cancelled = services.cancelled
         self._attempts = services.attempts
         self._has_handlers = bool(plan.handlers_on(queue))
@@ -58,7 +59,9 @@ class Router:
             return
         held.attempt = (job.retry_count or 0) + 1
         held.handler = self._jobs.get(job.type)
-        if job.suisha and (outcome := self._not_yet(held, job)):
+        if self._superseded and f"{job.extras.generation}:{job.id}" in self._superseded:
+            held.outcome = outcomes.SUPERSEDED
+        elif job.suisha and (outcome := self._not_yet(held, job)):
             held.outcome = outcome
         elif held.handler is None:
             hint = did_you_mean(job.type, self._jobs)

@@ -5,7 +5,7 @@ import contextvars
 import inspect
 import threading
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, AsyncExitStack, ExitStack, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -64,24 +64,23 @@ class Runner:
     def cancel(self) -> None:
         """Cancel the async handlers. A thread cannot be cancelled."""
         if self._tasks:
-            self._host.loop.call_soon_threadsafe(self._cancel)
+            self._host.loop.call_soon_threadsafe(self._cancel, self._tasks)
 
     def revoke(self, run: Run) -> None:
         """Its job has been cancelled."""
         run.revoked = True
         if run in self._tasks:
-            self._host.loop.call_soon_threadsafe(
-                lambda: run in self._tasks and self._tasks[run].cancel()
-            )
+            self._host.loop.call_soon_threadsafe(self._cancel, [run])
 
     def abandon(self) -> None:
         """The lifespan is about to close under whatever still runs, so its errors prove nothing."""
         self._abandoned = True
 
-    def _cancel(self) -> None:
-        for run, task in self._tasks.items():
-            run.cancelled = True
-            task.cancel()
+    def _cancel(self, runs: Iterable[Run]) -> None:
+        for run in runs:
+            if task := self._tasks.get(run):
+                run.cancelled = True
+                task.cancel()
 
     def _spawn(self, runs: list[Run]) -> None:
         for run in runs:

@@ -32,7 +32,7 @@ class Schedule:
         self._address = address
         self._services = services
         self._storage = storage
-        self._key = key_of("cron", job.name, job.cron.expression, str(job.cron.zone))
+        self._key = key_of("cron", job.queue, job.name, job.cron.expression, str(job.cron.zone))
         self._look_at = 0.0
 
     async def keep(self, horizon: Horizon) -> None:
@@ -65,7 +65,7 @@ class Schedule:
             return bool(answer.done)
         id, name = str(uuid.uuid5(uuid.NAMESPACE_OID, f"{self._address}:{key}")), self._job.name
         body = envelope.write(id, name, "{}", "cron", self._services.clock.now(), tick, {})
-        message = Outgoing(body)
+        message = Outgoing(envelope.rewrite(body, tick, {}, tick=envelope.moment(tick)))
         if sqs.is_fifo(self._address):
             message.group, message.dedup = self._key, id
         result = await self._services.outbox.send(self._address, message)

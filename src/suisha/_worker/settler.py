@@ -1,22 +1,27 @@
 """Carries out an outcome. A message is deleted only after success or a confirmed copy."""
 
 import asyncio
+import contextlib
 from functools import partial
 
 from msgspec.structs import replace
 
 from .._core import sqs
 from .._core.batcher import PATIENCE
-from .._core.errors import BrokerError
-from .._core.outcomes import DONE, Kind, Outcome
+from .._core.errors import BrokerError, StoreError
+from .._core.outage import log
+from .._core.outcomes import DONE, SUPERSEDED, Kind, Outcome
 from .._core.specs import QueueSpec
 from .._core.sqs import Outgoing
 from .._producer.outbox import too_large
 from . import copies
 from .held import Held
 from .leases import Leases
+from .report import label
 from .services import Works
 
+_ENDINGS = (Kind.DONE, Kind.DUPLICATE, Kind.DEAD, Kind.CANCELLED)
+_TRIES_IN_A_BUDGET = 10
 _LEAST_WAIT = 1
 """For a message that stays because its copy could not be sent, so that it cannot spin."""
 
@@ -30,6 +35,7 @@ class Settler:
         self._leases = leases
         self._reporter = works.reporter
         self._services = works.services
+        self._horizon = works.horizon
         self._crew = works.crew
         self._described = described or bool(queue.dead_letters) or queue.blocks
         self._describing = asyncio.Lock()
@@ -62,6 +68,27 @@ class Settler:
         assert outcome is not None
         if self._services.storage:
             await self._services.storage.follow(held.id, held.unique, outcome)
+        wait = await self._carry_out(held, outcome)
+        has_ended = wait is None and outcome.kind in _ENDINGS and outcome is not SUPERSEDED
+        if has_ended and held.unique and not await self._release_key(held, held.unique):
+            return _LEAST_WAIT
+        return wait
+
+    async def _release_key(self, held: Held, key: str) -> bool:
+        """Its message stays until this is done: a key left claimed would swallow later jobs."""
+        storage, horizon, tries = self._services.storage, self._horizon, 0
+        while storage:
+            with contextlib.suppress(StoreError):
+                await storage.release((key, held.id, 0))
+                return True
+            tries += 1
+            if horizon.stopping or (horizon.deadline and tries > _TRIES_IN_A_BUDGET):
+                log.warning("%s will run again, as its unique key is not released.", label(held))
+                return False
+            await asyncio.sleep(0.2)
+        return True
+
+    async def _carry_out(self, held: Held, outcome: Outcome) -> float | None:
         if outcome.kind is Kind.DONE:
             self._reporter.success(held)
             return None
@@ -98,7 +125,9 @@ class Settler:
         elif target is None:
             obstacle = "Its queue has no dead-letter queue. Run: suisha queues create"
         else:
-            forms = copies.dead_letter(held, outcome, self._services.clock.now())
+            # Alerts quote the reason.
+            told = replace(outcome, reason=held.scrub(outcome.reason))
+            forms = copies.dead_letter(held, told, self._services.clock.now())
             if not (error := await self._send(target, forms)):
                 self._reporter.dead(held, outcome, sqs.name_in(target))
                 return None

@@ -46,7 +46,7 @@ class Run(Struct, eq=False):
     given: list[Held] | None = None
     """Those of `messages` that the handler got, where that may not be all."""
     cancelled: bool = False
-    """By a shutdown."""
+    """Its task has been."""
     revoked: bool = False
     """By someone's `cancel`."""
     overrun_reported: bool = False

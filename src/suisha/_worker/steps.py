@@ -11,7 +11,7 @@ from .._core.errors import ArgumentError, UnknownArgument, describe
 from .._core.outcomes import CANCELLED, DONE, HAND_BACK, PARKED, Outcome, Verdict
 from .._core.specs import Call
 from .._telemetry.logs import users_traceback
-from .._wire import fidelity
+from .._wire import fidelity, redaction
 from . import verdicts
 from .context import Context, running
 from .held import Held
@@ -79,7 +79,7 @@ class Steps:
     def end(self, run: Run, ending: Verdict, *, abandoned: bool) -> None:
         if ending is PARKED:
             return
-        if run.revoked and ending is not DONE:
+        if run.revoked and (run.cancelled or ending is not DONE):
             ending = CANCELLED
         elif run.cancelled or (abandoned and ending is not DONE):
             ending = HAND_BACK  # Even if it swallowed the cancel: its work was cut short.
@@ -152,6 +152,10 @@ def verdict_of(error: BaseException) -> Verdict:
 
 def _write_up(run: Run, given: Sequence[Held], ending: Verdict) -> None:
     """Turn a traceback or a result into text here, since that can run the user's code."""
+    if (names := run.handler.redact) and len(given) > 1:
+        secrets = redaction.merged(redaction.redact(held.arguments, names) for held in given)
+        for held in given:
+            held.secrets = secrets
     if isinstance(ending, BaseException) and (trace := users_traceback(ending)):
         text = "".join(traceback.format_exception(*trace))
         for held in given:

@@ -1,5 +1,6 @@
 """What a run needs before it starts: a claim on each `once` key, and room in its limit."""
 
+import asyncio
 import os
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -30,6 +31,7 @@ class Ticket:
         self.blocked_on: Need | None = None
         self.retry_in = 0.0
         self.is_parked = self.is_closed = False
+        self.renewal: asyncio.Task[None] | None = None
         self.life = life
         self._once_for = guard.once_for
         self._claimants: list[Message[Any]] = []
@@ -63,15 +65,18 @@ class Ticket:
         verdicts = [message._verdict for message in self._claimants] or [None]
         self._completed = {n for n in positions if verdicts[n] in (None, DONE)}
 
-    def held(self) -> list[tuple[str, str, float]]:
-        """What `renew` takes. A start counts against the rate until it lapses by itself."""
-        needs = [need for n, need in enumerate(self.needs) if n not in self.done]
-        return [(need.key, self.owner, need.life) for need in needs if need is not self.rate]
+    def held(self) -> list[Need]:
+        """A start counts against the rate until it lapses by itself."""
+        return [
+            each
+            for n, each in enumerate(self.needs)
+            if n not in self.done and each is not self.rate
+        ]
 
     def given_up(self) -> list[tuple[str, str, float]]:
         """What `release` takes."""
-        complete = {self.needs[position].key for position in self._completed}
-        return [(k, owner, self._once_for * (k in complete)) for k, owner, _ in self.held()]
+        complete = {self.needs[position] for position in self._completed}
+        return [(need.key, self.owner, self._once_for * (need in complete)) for need in self.held()]
 
     def _claim(self, guard: Guard, given: Sequence[Held], calls: Sequence[Call]) -> None:
         """Equal keys in one run are handled once, and share their fate."""

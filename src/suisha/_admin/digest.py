@@ -1,0 +1,78 @@
+"""What an alert says, and sending it through Apprise."""
+
+import contextlib
+import importlib.util
+from collections.abc import Sequence
+
+from .._core.errors import ArgumentError, ConfigError, SuishaError
+from .._core.specs import Plan
+from .._telemetry.logs import one_line
+from .._wire import envelope, redaction
+from .._wire.content import unwrap
+from . import letters
+from .letters import DeadLetter, DeadListing
+
+_MOST_GROUPS = 8
+_HARMLESS = str.maketrans({"<": "\u2039", ">": "\u203a", "@": "\uff20", "`": "'"})
+"""Lookalikes, since each service has its own markup for a ping or a link."""
+
+
+def write(
+    plan: Plan, count: int, listing: DeadListing, new: Sequence[DeadLetter], command: str
+) -> tuple[str, str]:
+    """The title holds nothing of any message, since mail makes a header of it."""
+    [queue] = plan.queues
+    groups = letters.grouped(new or listing.letters)
+    lines = [f"{count:,} new, and {listing.depth:,} in all.", ""]
+    if listing.is_sample:
+        lines.append(f"In a sample of {listing.seen:,}:")
+    for group in groups[:_MOST_GROUPS]:
+        name = _safe(group.name or "message", 60)
+        lines.append(f"{group.count:,} x {name}: {_safe(group.error, 200)}")
+    if more := groups[_MOST_GROUPS:]:
+        lines.append(f"and {sum(group.count for group in more):,} with other errors")
+    if groups:
+        sample = groups[0].newest
+        lines += ["", f"For example {_safe(sample.id, 100)} {_safe(_arguments(plan, sample), 300)}"]
+    lines += ["", f"Once it is fixed, run: {command}"]
+    return f"{count:,} dead letter{'s' * (count != 1)} from {queue.name}", "\n".join(lines)
+
+
+def _arguments(plan: Plan, letter: DeadLetter) -> str:
+    """Only where a handler is there to say what must be redacted."""
+    body = unwrap(letter.body, {}).body
+    handlers = [each for each in plan.consumers if each.queue == plan.queues[0].name]
+    if letter.name:
+        handlers = [plan.jobs[letter.name]] if letter.name in plan.jobs else []
+        with contextlib.suppress(ArgumentError):
+            body = envelope.read(body).payload or "{}"
+    names = {name for handler in handlers for name in handler.redact}
+    return "" if not handlers else redaction.redact(body, names).json if names else body
+
+
+def _safe(text: str, most: int) -> str:
+    return one_line(text, most).translate(_HARMLESS)
+
+
+class Notifier:
+    """No URL is ever shown, since each is a secret."""
+
+    def __init__(self, urls: Sequence[str]) -> None:
+        if not importlib.util.find_spec("apprise"):
+            raise ConfigError('Alerts need an extra. Run: pip install "suisha[alerts]"')
+        import apprise
+
+        self._apprise = apprise.Apprise()
+        for position, url in enumerate(urls, 1):
+            if not self._apprise.add(url.strip()):
+                raise ConfigError(
+                    f"Notification URL {position} is not one that Apprise knows. They look like "
+                    "slack://…, mailtos://… or, for a webhook, jsons://HOST/PATH."
+                )
+
+    def send(self, title: str, body: str) -> None:
+        import apprise
+
+        kind, text = apprise.NotifyType.FAILURE, apprise.NotifyFormat.TEXT
+        if not self._apprise.notify(body, title, notify_type=kind, body_format=text):
+            raise SuishaError("The alert could not be delivered. It will be tried again.")

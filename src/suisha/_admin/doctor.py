@@ -1,0 +1,121 @@
+"""Checks the set-up against the app. It reads settings only, and receives nothing."""
+
+from collections.abc import AsyncIterator, Iterator
+from functools import partial
+from typing import Literal
+
+from msgspec import Struct
+
+from .._core import outcomes, sqs
+from .._core.errors import BrokerError, StoreError
+from .._core.specs import Plan, QueueSpec
+from .._core.sqs import QueueInfo
+from .._telemetry.logs import span
+from .._worker.services import Services
+
+_PATIENCE = 3
+_WORST_SKEW = 5
+_LONG_VISIBILITY = 6 * 900
+"""What the longest Lambda function needs."""
+_CREATE = "Run: suisha queues create"
+
+
+class Finding(Struct, frozen=True):
+    level: Literal["ok", "warning", "problem"]
+    subject: str
+    text: str
+    """With the fix, where one is needed."""
+
+
+async def examine(plan: Plan, services: Services) -> list[Finding]:
+    return [f async for f in _broker(plan, services)] + [await _store(plan, services)]
+
+
+async def _broker(plan: Plan, services: Services) -> AsyncIterator[Finding]:
+    broker = services.broker
+    try:
+        try:
+            await services.outage.outlast(partial(broker.queues, "suisha-doctor"), _PATIENCE)
+        except BrokerError as error:
+            if error.code != "AccessDenied":  # A denial shows that AWS knows the caller.
+                raise
+        yield Finding("ok", "broker", await broker.whereabouts())
+    except BrokerError as error:
+        yield Finding("problem", "broker", str(error))
+        return
+    if abs(skew := broker.clock_skew()) > _WORST_SKEW:
+        text = f"It is {span(abs(skew))} off AWS's, so delays and schedules are too. Turn on NTP."
+        yield Finding("problem", "clock", text)
+    if not plan.queues:
+        yield Finding("warning", "queues", "None was checked. Give --app module:name.")
+    for queue in plan.queues:
+        found = [each async for each in _queue(queue, plan, services)]
+        for level, text in found or [("ok", "Ready.")]:
+            yield Finding(level, f"queue {queue.name}", text)  # type: ignore[arg-type]
+
+
+async def _queue(
+    queue: QueueSpec, plan: Plan, services: Services
+) -> AsyncIterator[tuple[str, str]]:
+    async def describe(address: str) -> QueueInfo:
+        return await services.outage.outlast(partial(services.broker.describe, address), _PATIENCE)
+
+    try:
+        info = await describe(queue.address)
+        if not plan.handlers_on(queue.name):
+            return  # The rest is its consumer's business.
+        target = None if queue.blocks else queue.dead_letters or info.dead_letters
+        dead = await describe(target) if target else None
+    except BrokerError as error:
+        yield "problem", str(error)
+        return
+    for each in _settings(queue, info, dead, plan.most_attempts(queue.name)):
+        yield each
+
+
+def _settings(
+    queue: QueueSpec, info: QueueInfo, dead: QueueInfo | None, attempts: int
+) -> Iterator[tuple[str, str]]:
+    if queue.blocks and info.max_receives:
+        yield (
+            "problem",
+            "It blocks on failure, but has a redrive policy. Remove that.",
+        )
+    elif not queue.blocks and not dead:
+        yield (
+            "problem",
+            f"It has no dead-letter queue, so failures keep coming back. {_CREATE}",
+        )
+    elif info.max_receives and info.max_receives <= attempts + outcomes.GIVE_UP_AT:
+        tight = info.max_receives <= attempts + outcomes.SUSPECT_AFTER
+        yield (
+            "problem" if tight else "warning",
+            f"Its redrive policy moves a message after {info.max_receives} receives, which is too "
+            f"tight for {attempts} attempts. Raise its maxReceiveCount to 100.",
+        )
+    most = sqs.DEAD_LETTER_QUEUE.retention
+    if dead and dead.retention < most and dead.retention <= info.retention:
+        yield (
+            "problem",
+            f"Its dead letters are kept for {span(dead.retention)}, and one that SQS moves keeps its "
+            f"age, so may expire on arrival. Set their MessageRetentionPeriod to {most}.",
+        )
+    if (visibility := max(info.visibility, queue.visibility or 0)) > _LONG_VISIBILITY:
+        yield (
+            "warning",
+            f"Its visibility timeout is {span(visibility)}, and a crash can hide messages for that "
+            "long. Workers renew their leases, so 60 s is enough.",
+        )
+
+
+async def _store(plan: Plan, services: Services) -> Finding:
+    if storage := services.storage:
+        try:
+            await storage.link.ask(lambda store: store.write([], []), insist=True)
+        except StoreError as error:
+            return Finding("problem", "store", f"{error} Check SUISHA_STORE, and the server.")
+        return Finding("ok", "store", storage.link.store.whereabouts())
+    if needy := [h.name for h in (*plan.jobs.values(), *plan.consumers) if h.guard or h.cron]:
+        text = f"There is none, and {', '.join(needy)} cannot run without. Set SUISHA_STORE."
+        return Finding("problem", "store", text)
+    return Finding("ok", "store", "None is set, and no handler needs one.")

@@ -1,0 +1,174 @@
+"""A dead letter: how it is read, chosen, sent back, and written to a file."""
+
+import base64
+import contextlib
+import os
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+from typing import Any, TypedDict
+
+import msgspec
+from msgspec import Struct
+
+from .._core import checks, sqs
+from .._core.checks import Duration
+from .._core.errors import ArgumentError, ConfigError
+from .._core.message import AttributeValue
+from .._core.sqs import Attribute, Delivery, Outgoing
+from .._wire import attributes, bodies, envelope, text
+from .._wire.content import unwrap
+from .._wire.envelope import Envelope
+from .._worker.copies import REASON_ATTRIBUTE
+
+NO_REASON = "No reason is recorded: SQS's redrive policy moved it, or there was no room for one."
+
+
+class DeadLetter(Struct, frozen=True, kw_only=True):
+    id: str
+    """The job's, or else the message's."""
+    name: str | None
+    """The job's."""
+    error: str
+    body: str
+    attributes: Mapping[str, AttributeValue]
+    group: str | None
+    sent_at: datetime
+    """When it died; or was first sent, if SQS moved it out of a standard queue."""
+    message_id: str
+
+
+class DeadGroup(Struct, frozen=True, kw_only=True):
+    name: str | None
+    error: str
+    """That of the newest. The others' differ from it only in numbers and quoted words."""
+    count: int
+    newest: DeadLetter
+
+
+class DeadListing(Struct, frozen=True, kw_only=True):
+    letters: list[DeadLetter]
+    """Those that match, newest first."""
+    seen: int
+    depth: int
+    is_sample: bool
+
+    @property
+    def groups(self) -> list[DeadGroup]:
+        return grouped(self.letters)
+
+
+class Where(TypedDict, total=False):
+    job: str | None
+    error: str | None
+    ids: Iterable[str] | None
+    older_than: Duration | None
+    newer_than: Duration | None
+
+
+class Filter:
+    def __init__(self, where: Where, now: float) -> None:
+        for name in where.keys() - Where.__annotations__.keys():
+            raise ConfigError(f'No filter "{name}". There are: {", ".join(Where.__annotations__)}.')
+        ids, older, newer = where.get("ids"), where.get("older_than"), where.get("newer_than")
+        self._job, self._error = where.get("job"), (where.get("error") or "").casefold()
+        self._ids = None if ids is None else set(checks.names("ids", ids))
+        self._latest = None if older is None else now - checks.seconds("older_than", older)
+        self._earliest = None if newer is None else now - checks.seconds("newer_than", newer)
+
+    def takes(self, letter: DeadLetter) -> bool:
+        time = letter.sent_at.timestamp()
+        return (
+            self._job in (None, letter.name)
+            and self._error in letter.error.casefold()
+            and (self._ids is None or not self._ids.isdisjoint((letter.id, letter.message_id)))
+            and (self._latest is None or time <= self._latest)
+            and (self._earliest is None or time >= self._earliest)
+        )
+
+
+def job_in(delivery: Delivery) -> Envelope | None:
+    with contextlib.suppress(ArgumentError):
+        return envelope.read(unwrap(delivery.body, delivery.attributes).body)
+    return None
+
+
+def letter_of(delivery: Delivery) -> DeadLetter:
+    job, plain = job_in(delivery), attributes.decode(delivery.attributes)
+    reason = plain.pop(REASON_ATTRIBUTE, None)
+    if job and not job.retry_count:  # With a count, the error is only that of its last retry.
+        reason = job.extras.error or reason
+    return DeadLetter(
+        id=job.id if job else delivery.id,
+        name=job.type if job else None,
+        error=str(reason or NO_REASON),
+        body=delivery.body,
+        attributes=plain,
+        group=delivery.group,
+        sent_at=envelope.moment(delivery.sent_at),
+        message_id=delivery.id,
+    )
+
+
+def grouped(letters: Iterable[DeadLetter]) -> list[DeadGroup]:
+    """The largest first."""
+    counts, newest = Counter[tuple[str | None, str]](), {}
+    for letter in sorted(letters, key=lambda letter: letter.sent_at):
+        kind = letter.name, re.sub(r"""'[^']*'|"[^"]*"|[\w-]*\d[\w.-]*""", "_", letter.error)
+        counts[kind] += 1
+        newest[kind] = letter
+    return [
+        DeadGroup(name=kind[0], error=newest[kind].error, count=count, newest=newest[kind])
+        for kind, count in counts.most_common()
+    ]
+
+
+def revived(delivery: Delivery, address: str, now: float) -> Outgoing:
+    """Suisha's own dead letters have their attempts reset already; those that SQS moved do not."""
+    job, body = job_in(delivery), delivery.body
+    if job and job.retry_count and job.extras.v <= envelope.VERSION:
+        keys, generation = {"status": "queued", "retry_count": 0}, job.extras.generation + 1
+        inner = unwrap(body, delivery.attributes).body
+        body = envelope.rewrite(inner, now, keys, generation=generation, due=None)
+    kept = {name: each for name, each in delivery.attributes.items() if name != REASON_ATTRIBUTE}
+    dedup = f"redrive-{delivery.id}" if sqs.is_fifo(address) else None
+    return Outgoing(body, kept, group=delivery.group, dedup=dedup)
+
+
+class _FiledAttribute(Struct):
+    type: str
+    value: str
+
+
+class _Filed(Struct):
+    body: str
+    attributes: dict[str, _FiledAttribute] = {}
+    group: str | None = None
+
+
+def to_line(delivery: Delivery) -> str:
+    """docs/formats.md specifies it."""
+    letter = letter_of(delivery)
+    typed = {name: {"type": a.type, "value": a.value} for name, a in delivery.attributes.items()}
+    fields: dict[str, Any] = {**msgspec.structs.asdict(letter), "attributes": typed}
+    return text.dump(fields)
+
+
+def from_line(line: str, address: str) -> Outgoing:
+    filed = msgspec.json.decode(text.checked(line), type=_Filed)
+    typed = {
+        name: Attribute(
+            a.type,
+            base64.b64decode(a.value, validate=True) if a.type.startswith("Binary") else a.value,
+        )
+        for name, a in filed.attributes.items()
+    }
+    attributes.encode({name: each.value for name, each in typed.items()})
+    message = Outgoing(bodies.write(filed.body), typed, group=filed.group)
+    if filed.group is not None or sqs.is_fifo(address):
+        checks.sqs_id("group", filed.group or "")
+    if message.size > sqs.MAX_BYTES:
+        raise ArgumentError(f"The message is over {sqs.MAX_BYTES:,} bytes.")
+    message.dedup = os.urandom(16).hex() if sqs.is_fifo(address) else None
+    return message

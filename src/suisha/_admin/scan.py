@@ -1,0 +1,102 @@
+"""One pass over a dead-letter queue. SQS has no peek, so what has been seen is kept hidden."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import AsyncIterator, Sequence
+from functools import partial
+
+from .._core import sqs
+from .._core.batcher import PATIENCE
+from .._core.crew import Crew
+from .._core.outage import log
+from .._core.specs import QueueSpec
+from .._worker.held import Held
+from .._worker.leases import Leases
+from .._worker.services import Services
+
+MOST_HELD = 100_000
+"""Below SQS's own limit on messages in flight."""
+_LEASE = 60
+_POLLS = 8
+_GIVE_UP_AFTER = 3
+"""Seconds of nothing but messages that died after the pass began."""
+
+
+class Scan:
+    """Lives on the I/O thread."""
+
+    def __init__(self, address: str, services: Services, crew: Crew) -> None:
+        self._address = address
+        self._services = services
+        self._crew = crew
+        spec = QueueSpec(name=sqs.name_in(address), address=address)
+        self._leases = Leases(spec, _LEASE, services, crew)
+        self._kept: dict[Held, None] = {}
+        self._polls: set[asyncio.Task[None]] = set()
+        self._arrived: list[Held] = []
+        self._began = services.clock.now()
+        self.depth = self.seen = 0
+
+    async def batches(self, most: float) -> AsyncIterator[list[Held]]:
+        """What was there when the pass began, so that it ends even if messages die again."""
+        ask = partial(self._services.broker.depth, self._address)
+        found = await self._services.outage.outlast(ask, PATIENCE)
+        self.depth = found.ready + found.in_flight + found.delayed
+        last_old = time.monotonic()
+        while self.seen < most and len(self._kept) < MOST_HELD:
+            # An empty poll takes a second, so there are only as many as the depth promises to fill.
+            left = min(most - self.seen, max(self.depth - self.seen, sqs.MAX_BATCH))
+            width = 1 if sqs.is_fifo(self._address) else min(max(int(left // 20), 1), _POLLS)
+            arrived = await self._receive(width, int(min(left, sqs.MAX_BATCH)))
+            old = [held for held in arrived if held.delivery.sent_at <= self._began]
+            if old:
+                self.seen += len(old)
+                yield old
+                last_old = time.monotonic()
+            elif not arrived or time.monotonic() > last_old + _GIVE_UP_AFTER:
+                return
+
+    async def delete(self, messages: Sequence[Held]) -> bool:
+        for held in messages:
+            del self._kept[held]
+        return await self._leases.delete_now(messages)
+
+    async def _receive(self, width: int, most: int) -> list[Held]:
+        self._polls = {asyncio.create_task(self._poll(most)) for _ in range(width)}
+        await asyncio.shield(asyncio.gather(*self._polls))
+        arrived, self._arrived = self._arrived, []
+        return arrived
+
+    async def _poll(self, most: int) -> None:
+        ask = partial(
+            self._services.broker.receive, self._address, most, 1, _LEASE, asyncio.Event()
+        )
+        fresh = self._leases.hold(list(await self._services.outage.outlast(ask, PATIENCE)), 1)
+        self._kept |= dict.fromkeys(fresh)
+        self._arrived += fresh
+
+    async def _renew(self) -> None:
+        while True:
+            await asyncio.sleep(1)
+            self._leases.renew_due()
+
+    async def _put_back(self) -> None:
+        """A FIFO group gives nothing while its head is hidden, so the order does not matter."""
+        await asyncio.gather(*self._polls, return_exceptions=True)
+        kept = list(self._kept)
+        for first in range(0, len(kept), 500):
+            await asyncio.gather(*[self._leases.release(h, 0) for h in kept[first : first + 500]])
+
+
+@contextlib.asynccontextmanager
+async def scanning(address: str, services: Services) -> AsyncIterator[Scan]:
+    """However it ends, whatever was not deleted is visible again afterwards."""
+    crew = Crew(lambda error: log.critical("A look at dead letters broke.", exc_info=error))
+    scan = Scan(address, services, crew)
+    crew.spawn("renew", scan._renew())
+    try:
+        yield scan
+    finally:
+        await scan._put_back()
+        await crew.dismiss()

@@ -1,0 +1,31 @@
+"""What an operator's actions need to know of an app."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Protocol
+
+from .._core.clock import Clock
+from .._core.specs import Plan
+from .._worker.services import Services
+
+if TYPE_CHECKING:
+    from .._stores.storage import Storage
+
+
+class Setup(Protocol):
+    clock: Clock
+
+    @property
+    def services(self) -> Services: ...
+
+    @property
+    def prefix(self) -> str: ...
+
+    @property
+    def payloads(self) -> tuple[str, str] | None: ...
+
+    def storage(self, feature: str) -> "Storage":
+        """Raises `ConfigError` if the app has no store."""
+
+    def plan(self, queues: Iterable[str] | None = None) -> Plan:
+        """For those queues, or for all that the app handles, declares or sends to. It imports the
+        app's modules, so it is not for the I/O thread."""

@@ -1,0 +1,208 @@
+"""`suisha dead ...`"""
+
+import logging
+import re
+import shlex
+import sys
+import time
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from .._admin.dead import DeadLetters, DeadTally
+from .._admin.letters import DeadListing, Where
+from .._core.errors import ConfigError, SuishaError
+from .._telemetry.logs import show_logs
+from . import loading, output, progress, stopping
+from .options import AppOption, Broker, Json, Yes
+
+log = logging.getLogger("suisha")
+cli = typer.Typer(help="See and mend dead letters.", no_args_is_help=True, rich_markup_mode=None)
+
+Queue = Annotated[str, Argument(help="The queue that the messages came from.")]
+Job = Annotated[str | None, Option(metavar="NAME", help="Only this job.")]
+Error = Annotated[str | None, Option(metavar="TEXT", help="Only errors that hold this.")]
+Ids = Annotated[list[str] | None, Option("--id", metavar="ID", help="May be repeated.")]
+Age = Annotated[str | None, Option(metavar="AGE", help="Such as 90s, 30m, 12h or 2d.")]
+DryRun = Annotated[bool, Option("--dry-run", help="Only count them.")]
+
+
+@cli.command("list")
+def list_letters(
+    queue: Queue,
+    job: Job = None,
+    error: Error = None,
+    ids: Ids = None,
+    older_than: Age = None,
+    newer_than: Age = None,
+    limit: Annotated[int, Option(min=1, max=100_000, help="How many to look at.")] = 1000,
+    each: Annotated[bool, Option("--each", help="A line for each, not for each error.")] = False,
+    json: Json = False,
+    app: AppOption = None,
+    broker: Broker = None,
+) -> None:
+    """Show dead letters, grouped by job and error. They stay where they are."""
+    dead = _dead(queue, app, broker)
+    with progress.of_scan(dead):
+        listing = dead.list(limit=limit, **_where(job, error, ids, older_than, newer_than))
+    if json:
+        output.json(listing)
+        return
+    if each and listing.letters:
+        rows = [[d.id, d.name, d.sent_at, d.error] for d in listing.letters]
+        output.table(["ID", "JOB", "TIME", "ERROR"], rows)
+    elif listing.letters:
+        groups = [[g.count, g.name, g.newest.sent_at, g.newest.id, g.error] for g in listing.groups]
+        output.table(["COUNT", "JOB", "NEWEST", "ITS ID", "ERROR"], groups)
+    typer.echo(f"{len(listing.letters):,} of {listing.seen:,} match.{_caveat(listing)}")
+
+
+@cli.command()
+def export(
+    queue: Queue,
+    job: Job = None,
+    error: Error = None,
+    ids: Ids = None,
+    older_than: Age = None,
+    newer_than: Age = None,
+    app: AppOption = None,
+    broker: Broker = None,
+) -> None:
+    """Print dead letters whole, as JSON Lines. They stay where they are."""
+    dead = _dead(queue, app, broker)
+    with progress.of_scan(dead):
+        lines, tally = dead.export(**_where(job, error, ids, older_than, newer_than))
+    sys.stdout.buffer.writelines(f"{line}\n".encode() for line in lines)
+    sys.stdout.flush()
+    typer.echo(f"Exported {tally.count:,}.{_caveat(tally)}", err=True)
+
+
+@cli.command("import")
+def import_letters(
+    queue: Queue,
+    source: Annotated[str, Option("--from", metavar="FILE", help="- is standard input.")] = "-",
+    app: AppOption = None,
+    broker: Broker = None,
+) -> None:
+    """Add exported lines to the dead-letter queue, for redrive to send on."""
+    typer.echo(f"Imported {_dead(queue, app, broker).restore(loading.lines(source)):,}.")
+
+
+@cli.command()
+def redrive(
+    queue: Queue,
+    job: Job = None,
+    error: Error = None,
+    ids: Ids = None,
+    older_than: Age = None,
+    newer_than: Age = None,
+    rate: Annotated[float | None, Option(min=0.01, help="Messages a second, at most.")] = None,
+    dry_run: DryRun = False,
+    app: AppOption = None,
+    broker: Broker = None,
+) -> None:
+    """Send dead letters back to their queue, with their attempts reset."""
+    dead, where = _dead(queue, app, broker), _where(job, error, ids, older_than, newer_than)
+    with progress.of_scan(dead):
+        tally = dead.redrive(rate=rate, dry_run=dry_run, **where)
+    typer.echo(f"{'Would redrive' if dry_run else 'Redrove'} {tally.count:,}.{_caveat(tally)}")
+
+
+@cli.command()
+def delete(
+    queue: Queue,
+    job: Job = None,
+    error: Error = None,
+    ids: Ids = None,
+    older_than: Age = None,
+    newer_than: Age = None,
+    dry_run: DryRun = False,
+    yes: Yes = False,
+    app: AppOption = None,
+    broker: Broker = None,
+) -> None:
+    """Delete dead letters for good."""
+    dead, where = _dead(queue, app, broker), _where(job, error, ids, older_than, newer_than)
+    if not (yes or dry_run):
+        which = "ALL" if all(value is None for value in where.values()) else "the matching"
+        typer.confirm(f"Delete {which} dead letters of {queue}, for good?", abort=True)
+    with progress.of_scan(dead):
+        tally = dead.delete(dry_run=dry_run, **where)
+    typer.echo(f"{'Would delete' if dry_run else 'Deleted'} {tally.count:,}.{_caveat(tally)}")
+
+
+@cli.command()
+def watch(
+    queue: Queue,
+    notify: Annotated[
+        list[str],
+        Option(metavar="URL", envvar="SUISHA_NOTIFY", help="An Apprise URL. May be repeated."),
+    ],
+    once: Annotated[bool, Option("--once", help="Check once, as for a schedule.")] = False,
+    state: Annotated[
+        Path | None, Option(metavar="FILE", help="Remember here, not in the store.")
+    ] = None,
+    every: Annotated[float, Option(min=0.1, help="Seconds between checks.")] = 60,
+    app: AppOption = None,
+    broker: Broker = None,
+) -> None:
+    """Send a digest of new dead letters to Slack, e-mail or a webhook."""
+    stopping.exit_on_signals()
+    from .._admin.watch import FileMemory, StoreMemory, Watch
+
+    loaded = loading.load(app, broker, optional=True)
+    show_logs()
+    if not (state or loaded._wiring.settings.store):
+        raise ConfigError("To report each dead letter once, give --state FILE or set SUISHA_STORE.")
+    memory = FileMemory(state, queue) if state else StoreMemory(loaded._wiring.storage(""), queue)
+    command = shlex.join(["suisha", "dead", "redrive", queue, *(["--app", app] if app else [])])
+    watcher = Watch(loaded.admin.dead(queue), memory, notify, command)
+    if once:
+        typer.echo(f"Reported {watcher.check(wait_for_calm=False):,} new.")
+        return
+    watcher.check(wait_for_calm=True)  # It only reads the depth, and so shows a wrong set-up now.
+    log.info('Watching the dead letters of "%s" every %g s.', queue, every)
+    while True:
+        time.sleep(every)
+        try:
+            if count := watcher.check(wait_for_calm=True):
+                log.info("Reported %d new.", count)
+        except SuishaError as failure:
+            log.error("%s", failure)
+
+
+def _dead(queue: str, app: str | None, broker: str | None) -> DeadLetters:
+    return loading.load(app, broker, optional=True).admin.dead(queue)
+
+
+def _where(
+    job: str | None, error: str | None, ids: list[str] | None, older: str | None, newer: str | None
+) -> Where:
+    if "" in (job, error):  # An unset shell variable must not come to mean all of them.
+        raise typer.BadParameter("--job and --error cannot be empty.")
+    return Where(
+        job=job,
+        error=error,
+        ids=ids or None,
+        older_than=_seconds(older),
+        newer_than=_seconds(newer),
+    )
+
+
+def _seconds(age: str | None) -> float | None:
+    if age is None:
+        return None
+    if not (found := re.fullmatch(r"\s*([0-9]+(?:\.[0-9]+)?)\s*([smhd]?)\s*", age)):
+        raise typer.BadParameter(f"{age!r} is not an age. Write it as in 90s, 30m, 12h or 2d.")
+    return float(found[1]) * {"m": 60, "h": 3600, "d": 86_400}.get(found[2], 1)
+
+
+def _caveat(result: DeadTally | DeadListing) -> str:
+    if not result.is_sample:
+        return ""
+    return (
+        f" This is a sample: {result.seen:,} of about {result.depth:,} were seen. The rest are "
+        "past the limit, behind others of their FIFO group, or in another command's hands."
+    )

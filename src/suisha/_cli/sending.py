@@ -1,0 +1,101 @@
+"""`suisha enqueue` and `suisha send`"""
+
+from typing import Annotated, Any
+
+import msgspec
+import typer
+from typer import Argument, Option
+
+from .._app.job import Job
+from .._app.sending import PreparedJob
+from .._core.checks import did_you_mean
+from .._core.errors import ArgumentError
+from .._wire import lines as json_lines
+from . import loading, progress
+from .options import AppOption, Broker
+
+Source = Annotated[
+    str | None, Option("--from", metavar="FILE", help="JSON Lines; - is standard input.")
+]
+Delay = Annotated[float | None, Option(min=0, help="Seconds.")]
+Group = Annotated[str | None, Option(help="For a FIFO queue.")]
+
+
+def enqueue(
+    name: Annotated[str, Argument(metavar="JOB")],
+    arguments: Annotated[list[str] | None, Argument(metavar="[NAME=VALUE]...")] = None,
+    source: Source = None,
+    delay: Delay = None,
+    group: Group = None,
+    app: AppOption = None,
+    broker: Broker = None,
+) -> None:
+    """Enqueue a job, or one for each line of a file. Its signature types the values."""
+    loaded = loading.load(app, broker)
+    loaded._registry.load()
+    jobs = loaded._registry.sendables
+    if name not in jobs:
+        hint = did_you_mean(name, jobs) or f" There are: {', '.join(jobs) or 'none'}."
+        raise typer.BadParameter(f"No job {name!r}.{hint}")
+    job: Job[..., Any] = jobs[name].using(delay=delay, group=group)
+    if source is None:
+        typer.echo(loaded.enqueue_many([_prepared(job, _payload(job, arguments or []))])[0].id)
+        return
+    if arguments:
+        raise typer.BadParameter("Give NAME=VALUE or --from, not both.")
+    prepared = json_lines.parsed(loading.lines(source), lambda line: _prepared(job, line))
+    typer.echo(f"Enqueued {len(loaded.enqueue_many(progress.over(prepared))):,}.")
+
+
+def send(
+    queue: str,
+    body: Annotated[str | None, Argument(help="Sent as it is.")] = None,
+    source: Source = None,
+    delay: Delay = None,
+    group: Group = None,
+    app: AppOption = None,
+    broker: Broker = None,
+) -> None:
+    """Send a plain message, or each line of a file."""
+    if (body is None) == (source is None):
+        raise typer.BadParameter("Give either BODY or --from.")
+    target = loading.load(app, broker, optional=True).queue(queue)
+    if source is None:
+        typer.echo(target.send(body, delay=delay, group=group))
+        return
+    pack, producer = (
+        target._packer(None, delay, None, group=group),
+        target._wiring.runtime.get().producer,
+    )
+
+    def checked(line: str) -> str:
+        producer.check(pack(line))
+        return line
+
+    bodies = json_lines.parsed(loading.lines(source), checked)
+    if len(bodies) == 1 and bodies[0].startswith("["):
+        raise ArgumentError(
+            "The input is one JSON array, which could be one message or many. Put each message on "
+            "a line of its own, or give the array as BODY."
+        )
+    typer.echo(f"Sent {len(target.send_many(progress.over(bodies), delay=delay, group=group)):,}.")
+
+
+def _payload(job: Job[..., Any], pairs: list[str]) -> str:
+    values = {}
+    for pair in pairs:
+        name, equals, text = pair.partition("=")
+        if not equals or name in values:
+            raise typer.BadParameter(f"{pair!r}: write each argument once, as NAME=VALUE.")
+        values[name] = msgspec.Raw(job._arguments.json_for(name, text))
+    return msgspec.json.encode(values).decode()
+
+
+def _prepared(job: Job[..., Any], payload: str) -> PreparedJob:
+    """Its size is checked too, so that no line can fail once others have been sent."""
+    if not payload.startswith("{"):
+        raise ArgumentError("Each line must be one JSON object, of the job's arguments by name.")
+    call: Any = job._arguments.bind(payload)[0]
+    prepared = job.prepare(*call.args, **call.keywords)
+    job._wiring.runtime.get().producer.check(prepared._parcel())
+    return prepared

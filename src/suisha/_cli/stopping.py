@@ -1,0 +1,21 @@
+"""How the long-running commands end."""
+
+import os
+import signal
+import sys
+import threading
+import time
+
+
+def exit_on_signals() -> None:
+    """Until a worker takes the signals over, there is nothing to finish."""
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: sys.exit(0))
+
+
+def exit_by(deadline: float) -> None:
+    """Python waits at exit for any thread that a handler started, which could be for ever."""
+    sys.stdout.flush()
+    timer = threading.Timer(max(deadline - time.monotonic(), 1), os._exit, [0])
+    timer.daemon = True
+    timer.start()
