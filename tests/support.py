@@ -205,5 +205,5 @@ class Project:
     def worker(self, *flags, **options):
         """Start `suisha worker`, and wait until it has announced its queues."""
         process = self.start("-m", "suisha", "worker", "jobs:app", *flags, **options)
-        wait_for(lambda: 'Queue "' in process.output(), explain=process.output)
+        wait_for(lambda: "Queue " in process.output(), explain=process.output)
         return process

@@ -41,7 +41,9 @@ def describe(path, thing):
 
 def commands(path, command):
     for name, child in getattr(command, "commands", {}).items():
-        yield " ".join([path, name, *("/".join(p.opts) for p in child.params)])
+        yield " ".join(
+            [path, name, *("/".join(p.opts) for p in child.params if not getattr(p, "hidden", 0))]
+        )
         yield from commands(f"{path} {name}", child)
 
 

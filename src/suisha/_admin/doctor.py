@@ -97,8 +97,8 @@ def _settings(
     if dead and dead.retention < most and dead.retention <= info.retention:
         yield (
             "problem",
-            f"Its dead letters are kept for {span(dead.retention)}, and one that SQS moves keeps its "
-            f"age, so may expire on arrival. Set their MessageRetentionPeriod to {most}.",
+            f"Its dead letters are kept for {span(dead.retention)}, and one that SQS moves keeps "
+            f"its age, so may expire on arrival. Set their MessageRetentionPeriod to {most}.",
         )
     if (visibility := max(info.visibility, queue.visibility or 0)) > _LONG_VISIBILITY:
         yield (

@@ -111,6 +111,7 @@ class App:
         name: str | None = ...,
         retry: Retry | None = ...,
         timeout: Duration | None = ...,
+        executor: Literal["default", "process"] = ...,
         once: bool | guards.KeyFunction = ...,
         once_for: Duration | None = ...,
         limit: Limit | None = ...,
@@ -128,6 +129,7 @@ class App:
         name: str | None = None,
         retry: Retry | None = None,
         timeout: Duration | None = None,
+        executor: Literal["default", "process"] = "default",
         once: bool | guards.KeyFunction = False,
         once_for: Duration | None = None,
         limit: Limit | None = None,
@@ -158,6 +160,7 @@ class App:
                 ),
                 cron=guards.cron_of(function, cron, timezone),
                 redact=hidden,
+                home=self._wiring.home_for(executor, function, queue, job_name),
             )
             self._registry.add_job(spec, function)
             self._registry.deferred_checks.append(arguments.check)
@@ -178,6 +181,7 @@ class App:
         name: str | None = None,
         retry: Retry | None = None,
         timeout: Duration | None = None,
+        executor: Literal["default", "process"] = "default",
         once: bool | guards.KeyFunction = False,
         once_for: Duration | None = None,
         limit: Limit | None = None,
@@ -186,6 +190,8 @@ class App:
         """Declare a handler of messages that others send. Its annotation decodes them."""
         from .._wire.parameter import Parameter
 
+        if batch and executor == "process":
+            raise ConfigError('A batch consumer cannot have executor="process".')
         if callable(queue):
             raise ConfigError('A consumer needs its queue, as in @app.consumer("orders").')
 
@@ -203,6 +209,7 @@ class App:
                     timeout,
                     parameter.bind,
                     consuming=consuming,
+                    home=self._wiring.home_for(executor, function, queue, its_name),
                     guard=guards.guard_of(
                         f"{queue}/{its_name}", once, once_for, limit, parameter.keyed_by
                     ),

@@ -14,6 +14,7 @@ from .._core.checks import Duration
 from .._core.errors import ArgumentError
 from .._producer.bulk import Bulk
 from .._producer.parcel import Parcel
+from .._telemetry import tracing
 from .._wire.arguments import Arguments, untyped_payload
 from .handle import JobHandle
 from .options import Options
@@ -84,13 +85,15 @@ class Sendable:
         return msgspec.json.decode(json)
 
     def _send(self, prepared: PreparedJob) -> JobHandle[Any]:
-        parcel = prepared._parcel()
-        return handle_of(parcel, io.wait(self._wiring.runtime.get().producer.send(parcel)))
+        with tracing.producing("send", self.queue):
+            parcel = prepared._parcel()
+            return handle_of(parcel, io.wait(self._wiring.runtime.get().producer.send(parcel)))
 
     async def _asend(self, prepared: PreparedJob) -> JobHandle[Any]:
-        parcel = prepared._parcel()
-        sending = self._wiring.runtime.get().producer.send(parcel)
-        return handle_of(parcel, await asyncio.wrap_future(sending))
+        with tracing.producing("send", self.queue):
+            parcel = prepared._parcel()
+            sending = self._wiring.runtime.get().producer.send(parcel)
+            return handle_of(parcel, await asyncio.wrap_future(sending))
 
 
 class Job(Sendable, Generic[P, R_co]):
@@ -157,6 +160,7 @@ def bulk_of(wiring: Wiring) -> Bulk[PreparedJob, JobHandle[Any]]:
             )
         if job._job._wiring is not wiring:
             raise ArgumentError(f"{job!r} belongs to another App.")
-        return job._parcel()
+        with tracing.producing("create", job._job.queue):
+            return job._parcel()
 
     return Bulk(wiring.runtime.get().producer, pack, handle_of)

@@ -16,6 +16,7 @@ from .._core.message import AttributeValue
 from .._core.specs import QueueSpec
 from .._producer.bulk import Bulk
 from .._producer.parcel import Parcel
+from .._telemetry import tracing
 from .._wire import annotations
 from .._wire import attributes as attribute_codec
 from .._wire import bodies as body_codec
@@ -54,7 +55,8 @@ class Queue:
     ) -> str:
         """Return the message's id, or raise `EnqueueError` within 20 seconds."""
         pack = self._packer(attributes, delay, at, group=group, dedup=dedup, tenant=tenant)
-        return io.wait(self._send(pack(body)))
+        with tracing.producing("send", self._name):
+            return io.wait(self._send(pack(body)))
 
     async def asend(
         self,
@@ -68,7 +70,8 @@ class Queue:
         tenant: str | None = None,
     ) -> str:
         pack = self._packer(attributes, delay, at, group=group, dedup=dedup, tenant=tenant)
-        return await asyncio.wrap_future(self._send(pack(body)))
+        with tracing.producing("send", self._name):
+            return await asyncio.wrap_future(self._send(pack(body)))
 
     def send_many(
         self,
@@ -121,6 +124,8 @@ class Queue:
             made: dict[str, Any] = {n: checks.sqs_id(n, make(body)) for n, make in makers.items()}
             options, time = replace(shared, **made) if made else shared, now()
             encoded = attribute_codec.encode(attributes(body)) if callable(attributes) else common
+            if carrier := tracing.carrier():
+                encoded = _traced(encoded, carrier)
             message = options.outgoing(body_codec.write(body), time, options.due(time), encoded)
             return Parcel(self._name, address, message)
 
@@ -141,6 +146,14 @@ class Queue:
                 "One dedup id would let only the first body through. Give a function of the body."
             )
         return Bulk(self._wiring.runtime.get().producer, pack, lambda _, id: id)
+
+
+def _traced(attributes: sqs.Attributes, carrier: dict[str, str]) -> sqs.Attributes:
+    """Only where it leaves room for a dead letter's reason, or a large payload's marker."""
+    added = {name: sqs.Attribute("String", value) for name, value in carrier.items() if value}
+    return (
+        {**added, **attributes} if len(added) + len(attributes) < sqs.MAX_ATTRIBUTES else attributes
+    )
 
 
 def spec_of(

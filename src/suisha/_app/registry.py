@@ -14,6 +14,7 @@ from .._core import checks, sqs
 from .._core.errors import ConfigError
 from .._core.retry import Retry
 from .._core.specs import HandlerSpec, Plan, QueueSpec, Wrapper
+from .._telemetry import tracing
 from .._telemetry.events import Hook
 from .settings import Settings
 
@@ -125,9 +126,9 @@ class Registry(Struct):
         return Plan(
             queues=[self.located(name, settings) for name in names],
             retry=self.retry,
-            jobs=self.jobs,
-            consumers=list(self.consumers),
-            middleware=list(self.middleware),
+            jobs={name: _flagged(job, settings) for name, job in self.jobs.items()},
+            consumers=[_flagged(consumer, settings) for consumer in self.consumers],
+            middleware=[*_spans(), *self.middleware],
             lifespan=self.lifespan,
         )
 
@@ -148,6 +149,21 @@ class Registry(Struct):
                 option = "cron" if not handler.guard else "once" if handler.guard.once else "limit"
                 settings.need_store(f'"{handler.name}" has {option}, which')
         return self.plan(names or handled, settings)
+
+
+def _flagged(handler: HandlerSpec, settings: Settings) -> HandlerSpec:
+    """A child process must use the broker that its worker does, even if a flag chose that."""
+    if not (handler.home and settings.broker_flag):
+        return handler
+    return replace(handler, home=replace(handler.home, broker_flag=settings.broker_flag))
+
+
+def _spans() -> list[Wrapper]:
+    if not tracing.is_on():
+        return []
+    from .._worker.spans import SPANS
+
+    return [SPANS]
 
 
 def _shadows(earlier: HandlerSpec, later: HandlerSpec) -> bool:

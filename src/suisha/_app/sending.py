@@ -9,6 +9,7 @@ from .._core import checks
 from .._core.errors import ArgumentError
 from .._producer.parcel import Parcel
 from .._stores import entries
+from .._telemetry import tracing
 from .._wire import envelope
 
 if TYPE_CHECKING:
@@ -41,7 +42,15 @@ class PreparedJob:
         id, due, unique = envelope.new_id(now), options.due(now), self._unique_key()
         try:
             body = envelope.write(
-                id, name, self._payload, self._caller, now, due, self._headers, unique
+                id,
+                name,
+                self._payload,
+                self._caller,
+                now,
+                due,
+                self._headers,
+                unique,
+                tracing.carrier(id),
             )
         except UnicodeEncodeError as error:
             raise ArgumentError(f"{name}(): a header is not valid text: {error}.") from None

@@ -63,6 +63,7 @@ class Settings(Struct, frozen=True):
     """The bucket and the key prefix for large bodies."""
     store: str | None
     """A Redis URL, or a folder."""
+    broker_flag: str | None
 
     def __repr__(self) -> str:
         return "<Settings>"
@@ -87,12 +88,12 @@ def resolve(given: Given) -> Settings:
     payloads = _bucket_and_prefix("SUISHA_LARGE_PAYLOADS", location)
     broker = _chosen_broker(given)
     if broker == "sqs":
-        return Settings(None, prefix, urls, payloads, _store(given, None))
+        return Settings(None, prefix, urls, payloads, _store(given, None), given.broker_flag)
     folder = _folder(broker or "local")
     if broker is None:
         _refuse_to_default(urls)
         log.warning("No broker is set, so messages stay on this machine, in %s", folder)
-    return Settings(folder, prefix, urls, payloads, _store(given, folder))
+    return Settings(folder, prefix, urls, payloads, _store(given, folder), given.broker_flag)
 
 
 def _folder(value: str) -> str:

@@ -1,13 +1,14 @@
 """What an app shares with its jobs and queues."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from .._core import io
 from .._core.clock import Clock
-from .._core.specs import Plan
+from .._core.errors import ConfigError
+from .._core.specs import HOMES, HandlerSpec, Home, Plan
 from .registry import Registry
 from .settings import Given, Settings, resolve
 
@@ -51,6 +52,24 @@ class Wiring:
     def plan(self, queues: Iterable[str] | None = None) -> Plan:
         self.registry.load()
         return self.registry.plan(queues or self.registry.known_queues(), self.settings)
+
+    def home_for(
+        self, executor: str, function: Callable[..., object], queue: str, name: str
+    ) -> Home | None:
+        if executor not in ("default", "process"):
+            raise ConfigError(f'executor={executor!r} must be "default" or "process".')
+        if executor == "default":
+            return None
+        home = Home(function.__module__, f"{queue}/{name}/{getattr(function, '__qualname__', '')}")
+
+        def find(broker_flag: str | None) -> tuple[HandlerSpec, Plan, "Services"]:
+            self.given.broker_flag = broker_flag
+            plan = self.plan([queue])
+            [handler] = [h for h in plan.handlers_on(queue) if h.home and h.home.key == home.key]
+            return handler, plan, self.services
+
+        HOMES[home.key] = find
+        return home
 
     def storage(self, feature: str) -> "Storage":
         self.settings.need_store(feature)

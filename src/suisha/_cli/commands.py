@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
-from .._telemetry.logs import show_logs
-from . import checking, dead, jobs, loading, progress, queues, sending, stopping
+from .._telemetry.formats import show_logs
+from . import checking, dead, jobs, loading, progress, queues, sending, stopping, worker
 from .options import AppArgument, Broker, Concurrency, Queues
 
 cli = typer.Typer(
@@ -18,25 +18,8 @@ cli = typer.Typer(
 cli.add_typer(queues.cli, name="queues")
 cli.add_typer(jobs.cli, name="jobs")
 cli.add_typer(dead.cli, name="dead")
-for command in (sending.enqueue, sending.send, checking.doctor, checking.infra):
+for command in (worker.worker, sending.enqueue, sending.send, checking.doctor, checking.infra):
     cli.command()(command)
-
-
-@cli.command()
-def worker(
-    app: AppArgument = None,
-    queue: Queues = None,
-    concurrency: Concurrency = 10,
-    grace: Annotated[float, typer.Option(min=0, help="Seconds that a shutdown may take.")] = 25,
-    broker: Broker = None,
-) -> None:
-    """Run the app's handlers until stopped."""
-    stopping.exit_on_signals()
-    loaded = loading.load(app, broker)
-    show_logs()
-    running = loaded.worker(queues=queue or None, concurrency=concurrency, grace=grace)
-    running.run()
-    stopping.exit_by(running._horizon.deadline or 0)
 
 
 @cli.command()

@@ -14,7 +14,7 @@ from typer import Argument, Option
 from .._admin.dead import DeadLetters, DeadTally
 from .._admin.letters import DeadListing, Where
 from .._core.errors import ConfigError, SuishaError
-from .._telemetry.logs import show_logs
+from .._telemetry.formats import show_logs
 from . import loading, output, progress, stopping
 from .options import AppOption, Broker, Json, Yes
 

@@ -41,6 +41,18 @@ class Guard(Struct, frozen=True, kw_only=True):
     limit: LimitSpec | None
 
 
+class Home(Struct, frozen=True):
+    """How a new process finds a handler: by importing `module`, and then `key` in `HOMES`."""
+
+    module: str
+    key: str
+    broker_flag: str | None = None
+
+
+HOMES: dict[str, Callable[[str | None], Any]] = {}
+"""From the broker flag to the handler, its plan and its app's services."""
+
+
 class HandlerSpec(Struct, frozen=True, kw_only=True, eq=False):
     name: str
     queue: str
@@ -52,6 +64,8 @@ class HandlerSpec(Struct, frozen=True, kw_only=True, eq=False):
     consuming: Consuming | None = None
     guard: Guard | None = None
     cron: "Cron | None" = None
+    home: Home | None = None
+    """Set if it runs in a process of its own."""
     redact: frozenset[str] = frozenset()
 
 
@@ -87,6 +101,10 @@ class Plan(Struct, frozen=True, kw_only=True):
     consumers: Sequence[HandlerSpec] = ()
     middleware: Sequence[Wrapper] = ()
     lifespan: Wrapper | None = None
+
+    @property
+    def spawns(self) -> bool:
+        return any(each.home for each in (*self.jobs.values(), *self.consumers))
 
     def handlers_on(self, queue: str) -> list[HandlerSpec]:
         return [each for each in (*self.jobs.values(), *self.consumers) if each.queue == queue]

@@ -56,15 +56,6 @@ def flushed() -> Future[None]:
     return _writer.existing.thread.submit(lambda: None) if _writer.existing else io.kept()
 
 
-def show_logs() -> None:
-    """Log to standard error, unless the program has its own set-up."""
-    if not log.hasHandlers():
-        logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)-7s %(message)s")
-        logging.getLogger("botocore").setLevel(logging.WARNING)
-    elif log.level == logging.NOTSET and log.getEffectiveLevel() == logging.WARNING:
-        log.setLevel(logging.INFO)
-
-
 def users_traceback(
     error: BaseException | None,
 ) -> tuple[type[BaseException], BaseException, TracebackType] | None:

@@ -26,6 +26,7 @@ class Extras(Struct, frozen=True, gc=False):
     generation: _Count = 0
     headers: dict[str, str] | None = None
     waiting_since: _Time | None = None
+    trace: dict[str, str] | None = None
     tick: _Time | None = None
     error: Any = None
     unique: Annotated[str, Meta(pattern="^unique:[0-9a-f]{32}$")] | None = None
@@ -80,6 +81,7 @@ def write(
     due: float | None,
     headers: Mapping[str, str],
     unique: str | None = None,
+    trace: Mapping[str, str] | None = None,
 ) -> str:
     created = moment(now)
     body: dict[str, Any] = {
@@ -92,9 +94,9 @@ def write(
         "created_at": created,
         "updated_at": created,
     }
-    if due or headers or unique:
+    if due or headers or unique or trace:
         body["suisha"] = _changed(
-            {}, due=due and moment(due), headers=headers or None, unique=unique
+            {}, due=due and moment(due), headers=headers or None, unique=unique, trace=trace
         )
     return text.dump(body)
 

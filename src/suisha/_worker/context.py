@@ -2,12 +2,12 @@
 
 import time
 from collections.abc import Mapping
-from contextvars import ContextVar
 from datetime import datetime
 from typing import Any
 
 from .._core.errors import SuishaError
 from .._core.message import Message
+from .._core.running import running
 from .._wire.content import message_of
 from .horizon import Horizon
 from .slots import Run
@@ -104,13 +104,11 @@ class Context:
         return now
 
 
-running: ContextVar[Context] = ContextVar("suisha.context")
-
-
 def current() -> Context:
     """The context of the handler that is running."""
     try:
-        return running.get()
+        context: Context = running.get()
+        return context
     except LookupError:
         raise SuishaError(
             "suisha.current() works only inside a handler that a worker is running. A job that is "

@@ -44,7 +44,7 @@ class Engine(abc.ABC):
             from .recorder import Recorder
 
             recorder = Recorder(services.storage, services.clock)
-        reporter = Reporter(services.events, recorder)
+        reporter = Reporter(services.events, recorder, services.monitor)
         self._works = Works(plan, services, self._crew, horizon, reporter)
         self._lines: list[Line] = []
         self._failure: BaseException | None = None
@@ -77,8 +77,8 @@ class Engine(abc.ABC):
     def _tick(self) -> None: ...
 
     @abc.abstractmethod
-    async def _wind_down(self, deadline: float) -> None:
-        """Hand back what has not started, and see to the rest by the deadline."""
+    async def _wind_down(self) -> None:
+        """Hand back what has not started, and see to the rest by the cut-off."""
 
     async def _start(self) -> None:
         queues, services = self._works.plan.queues, self._works.services
@@ -107,11 +107,11 @@ class Engine(abc.ABC):
 
     async def _shut_down(self) -> None:
         """Hand back first, since other workers can use that time. Renewal stops last of all."""
-        deadline, flush_time = self._horizon.deadline, self._horizon.flush_time
-        assert deadline is not None
         for line in self._lines:
             line.close()
-        await self._wind_down(deadline - flush_time)
+        await self._wind_down()
+        deadline, flush_time = self._horizon.deadline, self._horizon.flush_time
+        assert deadline is not None
         # The other half of the flush time is for the lifespan's exit and the hooks.
         await self._crew.until(self._idle, deadline - flush_time / 2)
         await self._sign_off(deadline - flush_time / 4)

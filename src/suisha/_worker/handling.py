@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from typing import TYPE_CHECKING
 
 from .._core.specs import Plan, QueueSpec
@@ -12,10 +13,11 @@ from .feed import Feed
 from .horizon import Horizon
 from .hosting import Host
 from .line import Line
+from .pace import TICK
 from .report import label, tally
 from .runner import Runner
 from .services import Services
-from .slots import Slots
+from .slots import Run, Slots
 from .suspects import Suspects
 
 if TYPE_CHECKING:
@@ -92,6 +94,7 @@ class HandlerEngine(Engine):
     def _watch(self) -> None:
         running, cancelled = self._slots.snapshot(), self._works.services.cancelled
         self._works.reporter.tick(running)
+        self._take_vitals(running)
         if self._gate:
             self._gate.tick()
         if running:
@@ -101,19 +104,41 @@ class HandlerEngine(Engine):
             if run.messages[0].id in cancelled and not (is_batch or run.revoked):
                 self._runner.revoke(run)
 
+    def _take_vitals(self, running: list[Run]) -> None:
+        services, stopping = self._works.services, self._horizon.stopping
+        if not services.monitor:
+            return
+        stuck = [run.handler.name for run in running if run.overrun_reported]
+        hung = [line.queue.name for line in self._lines if line.receiver.is_overdue]
+        troubles = [f"{name} is stuck past its timeout." for name in stuck]
+        troubles += [f'A poll of "{name}" has not ended.' for name in hung]
+        reachable = any(line.receiver.is_well for line in self._lines)
+        services.monitor.take(
+            reachable and not (stopping or services.outage.last_error),
+            stopping,
+            " ".join(troubles),
+            running=len(running),
+            held=sum(len(line.leases) for line in self._lines),
+            slots=self._slots.size,
+            stuck=len(stuck),
+        )
+
     async def _sign_off(self, deadline: float) -> None:
         if self._heartbeat and self._idle():
             self._heartbeat.cancel()
         await super()._sign_off(deadline)
 
-    async def _wind_down(self, deadline: float) -> None:
+    async def _wind_down(self) -> None:
         for feed in self._feeds:
             feed.close()
-        await self._crew.until(self._idle, deadline)
+        # A later stop can bring the cut-off forward, so it is read again after each wait.
+        while not self._idle() and (cut_off := self._horizon.cut_off or 0) > time.monotonic():
+            await self._crew.until(self._idle, min(cut_off, time.monotonic() + TICK))
         self._runner.cancel()
 
     def _conclude(self) -> None:
         self._runner.abandon()
+        self._take_vitals(self._slots.snapshot())
         for run in self._slots.snapshot():
             log.warning(
                 "%s is still running at the deadline. If the process ends now, it will run again "

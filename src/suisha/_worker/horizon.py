@@ -37,8 +37,8 @@ class Horizon:
         """When handlers are cancelled."""
         return self.deadline and self.deadline - self.flush_time
 
-    def stop(self) -> None:
-        self.deadline = min(self.deadline or math.inf, time.monotonic() + self.grace)
+    def stop(self, grace: float | None = None) -> None:
+        self.deadline = min(self.deadline or math.inf, time.monotonic() + (grace or self.grace))
         self._start_no_more()
 
     def longest_poll(self) -> float:

@@ -6,16 +6,19 @@ import threading
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, AsyncExitStack, asynccontextmanager
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from msgspec import Struct
 
 from .._core import io
+from .._core.running import running
 from .._core.specs import Wrapper
 from .._core.threads import Threads
 from .._telemetry import logs
 from .._telemetry.events import Events
-from .context import running
+
+if TYPE_CHECKING:
+    from .children import Children
 
 T = TypeVar("T")
 
@@ -25,10 +28,11 @@ class Host(Struct, frozen=True):
     thread_id: int
     threads: Threads
     state: Any
+    children: "Children | None"
 
 
 @asynccontextmanager
-async def hosted(lifespan: Wrapper | None, events: Events) -> AsyncIterator[Host]:
+async def hosted(lifespan: Wrapper | None, events: Events, *, spawns: bool) -> AsyncIterator[Host]:
     """On the running loop. Hooks are flushed before the lifespan closes what they may use."""
     loop, threads = asyncio.get_running_loop(), Threads("suisha-handler")
     async with AsyncExitStack() as stack:
@@ -39,9 +43,15 @@ async def hosted(lifespan: Wrapper | None, events: Events) -> AsyncIterator[Host
             if isinstance(manager, AbstractContextManager):
                 manager = _off_loop(manager)
             state = await stack.enter_async_context(manager)
+        children = None
+        if spawns:
+            from .children import Children
+
+            children = Children()
+            stack.push_async_callback(io.offload, children.close)
         events.loops.append(loop)
         stack.callback(events.loops.remove, loop)
-        yield Host(loop, threading.get_ident(), threads, state)
+        yield Host(loop, threading.get_ident(), threads, state, children)
         await asyncio.wrap_future(events.flushed())
         await asyncio.wrap_future(logs.flushed())
 
@@ -79,7 +89,8 @@ class _WatchedExecutor(ThreadPoolExecutor):
 class StandingHost:
     """A host on a thread of its own, which stays open from one use to the next."""
 
-    def __init__(self, lifespan: Wrapper | None, events: Events) -> None:
+    def __init__(self, lifespan: Wrapper | None, events: Events, *, spawns: bool = False) -> None:
+        self._spawns = spawns
         self._lifespan = lifespan
         self._events = events
         self.on_threads: set[Future[Any]] = set()
@@ -105,7 +116,7 @@ class StandingHost:
         loop = asyncio.get_running_loop()
         loop.set_default_executor(_WatchedExecutor(self.on_threads))
         try:
-            async with hosted(self._lifespan, self._events) as host:
+            async with hosted(self._lifespan, self._events, spawns=self._spawns) as host:
                 opened.set_result(host)
                 await asyncio.wrap_future(closing)
         except BaseException as error:

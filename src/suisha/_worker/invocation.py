@@ -103,7 +103,9 @@ class LambdaHandler:
     def _prepared(self) -> tuple[Plan, Services, StandingHost]:
         if self._kept is None:
             plan, services = self._prepare()
-            host = services.standing_host or StandingHost(plan.lifespan, services.events)
+            host = services.standing_host or StandingHost(
+                plan.lifespan, services.events, spawns=plan.spawns
+            )
             services.standing_host = host
             self._kept = plan, services, host
         return self._kept

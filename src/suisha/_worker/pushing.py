@@ -150,10 +150,10 @@ class PushEngine(HandlerEngine):
         """Nothing is handed back for waiting: these are ours for as long as the time lasts."""
         self._watch()
 
-    async def _wind_down(self, deadline: float) -> None:
+    async def _wind_down(self) -> None:
         if self._must_delete or not self._idle():
             self._start_deleting()  # While there is time: the process may have to end.
-        await super()._wind_down(deadline)
+        await super()._wind_down()
 
     def _start_deleting(self) -> None:
         for leases in self._leases:

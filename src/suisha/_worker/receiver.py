@@ -17,6 +17,7 @@ _MAX_WIDTH = 32
 _EXTRA_WAIT = 1
 """Polls beyond the first are short, so that they are gone soon after the load is."""
 _PROMPT = 0.25
+_OVERDUE = 120
 SHORT_WAIT = 2
 """For those who must wait for their poll before they can return."""
 
@@ -54,6 +55,15 @@ class Receiver:
         """When the last long poll that brought nothing began."""
         self.asked = 0
         """The most that the open polls can bring."""
+
+    @property
+    def is_well(self) -> bool:
+        return not self._failures
+
+    @property
+    def is_overdue(self) -> bool:
+        """Far past any request's deadline."""
+        return any(time.monotonic() > poll.opened_at + _OVERDUE for poll in self._polls)
 
     def can_poll(self, now: float) -> bool:
         return len(self._polls) < self._width and now >= self._resume_at

@@ -17,6 +17,7 @@ from .held import Held
 from .slots import Run
 
 if TYPE_CHECKING:
+    from .._telemetry.vitals import Monitor
     from .recorder import Recorder
 
 log = logging.getLogger("suisha")
@@ -39,7 +40,10 @@ class Report(Struct, frozen=True):
 class Reporter:
     """Lives on the I/O thread. A failure gets a line of its own; successes are summed up."""
 
-    def __init__(self, events: Events, recorder: "Recorder | None") -> None:
+    def __init__(
+        self, events: Events, recorder: "Recorder | None", monitor: "Monitor | None"
+    ) -> None:
+        self._monitor = monitor
         self.recorder = recorder
         self.counts: Counter[str] = Counter()
         self._events = events
@@ -55,10 +59,10 @@ class Reporter:
             self._note(held, "cancelled", outcome)
             log.info("%s was cancelled.", label(held))
         elif outcome is SUPERSEDED:
-            self.counts["duplicate"] += 1
+            self._count(held, "duplicate")
             log.info("%s is dropped. %s", label(held), outcome.reason)
         else:
-            self.counts["duplicate"] += 1
+            self._count(held, "duplicate")
             held.no_result = "It was dropped as a duplicate."
             self._record(held, "success", outcome)
 
@@ -88,7 +92,7 @@ class Reporter:
 
     def kept(self, held: Held, outcome: Outcome, wait: float, obstacle: str) -> None:
         """To hooks it has failed. Its record says that it will run again, and can be cancelled."""
-        self.counts["failed"] += 1
+        self._count(held, "failed")
         self._record(held, "retrying", replace(outcome, delay=wait))
         self._events.emit(event_of(held, "failed", outcome.error))
         fate = f"it stays in its queue, and comes back every {span(wait)} until retention ends."
@@ -126,21 +130,29 @@ class Reporter:
         ran = held.duration is not None
         of = f" on attempt {held.attempt} of {handler.retry.attempts}" if handler and ran else ""
         trace = None if repeated else users_traceback(outcome.error)
-        if trace and handler and handler.redact:
+        if held.trace and not repeated and handler and (handler.redact or handler.home):
             fate, trace = f"{fate}\n{held.scrub(held.trace).rstrip()}", None
         log.log(
             level,
             "%s failed%s with %s; %s",
             *(label(held), of, one_line(held.scrub(outcome.reason)).rstrip("."), fate),
             exc_info=trace,
+            extra={f"suisha_{k}": getattr(held, k) for k in ("id", "name", "queue", "attempt")},
         )
 
     def _note(self, held: Held, status: Status, outcome: Outcome) -> None:
-        self.counts[status] += 1
+        self._count(held, status)
         if self.recorder:
             self.recorder.note(held, status, outcome)
         if status in self._events.hooks:
             self._events.emit(event_of(held, status, outcome.error))
+
+    def _count(self, held: Held, status: str) -> None:
+        self.counts[status] += 1
+        if self._monitor:  # A sender's names for unknown jobs must not become labels.
+            self._monitor.count(
+                held.queue, held.name if held.handler else "", status, held.duration
+            )
 
     def _record(self, held: Held, status: Status, outcome: Outcome) -> None:
         """For what is neither counted nor an event."""

@@ -8,7 +8,7 @@ import time
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, AsyncExitStack, ExitStack, suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from .._core import io
 from .._core.errors import JobTimeout
@@ -23,6 +23,7 @@ from .slots import Run
 from .steps import NotRun, Steps, verdict_of
 
 if TYPE_CHECKING:
+    from .children import Children
     from .gate import Gate
 
 
@@ -51,7 +52,7 @@ class Runner:
         """From any thread."""
         host, on_loop = self._host, []
         for run in runs:
-            if run.handler.is_async:
+            if run.handler.is_async and not (run.handler.home and host.children):
                 on_loop.append(run)
             else:
                 self._on_threads.add(run)
@@ -92,6 +93,8 @@ class Runner:
             calls = self._steps.prepare(run)
             if run.ticket and self._gate:
                 calls = self._steps.admit(run, calls, io.run(self._gate.enter(run)))
+            if run.handler.home and self._host.children:
+                self._in_child(run, self._host.children)
             context = self._steps.begin(run)
             if self._sync_middleware:
                 with ExitStack() as stack:
@@ -104,6 +107,16 @@ class Runner:
             ending = verdict_of(error)
         self._on_threads.remove(run)
         self._end(run, ending)
+
+    def _in_child(self, run: Run, children: "Children") -> NoReturn:
+        """Middleware runs there too. Whatever the outcome, it is raised."""
+        child = children.take()
+        try:
+            child.load(run, self._horizon)
+            self._steps.begin(run)
+            raise NotRun(child.run(run, self._horizon))
+        finally:
+            children.put_back(child)
 
     def _call(self, run: Run, context: Context, calls: Sequence[Call]) -> None:
         for call in calls:

@@ -21,6 +21,7 @@ from .report import Reporter
 
 if TYPE_CHECKING:
     from .._stores.storage import Storage
+    from .._telemetry.vitals import Monitor
     from .hosting import StandingHost
 
 
@@ -31,6 +32,7 @@ class Services(Struct):
     events: Events
     clock: Clock
     storage: "Storage | None" = None
+    monitor: "Monitor | None" = None
     attempts: Attempts = field(default_factory=Attempts)
     standing_host: "StandingHost | None" = None
     """Where all of an app's Lambda handlers run."""

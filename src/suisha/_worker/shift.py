@@ -24,6 +24,7 @@ class Shift:
     ) -> None:
         self.ready: Future[None] = io.promise()
         self._lifespan = plan.lifespan
+        self._spawns = plan.spawns
         self._events = services.events
         self._horizon = horizon
         self._make = make
@@ -52,7 +53,7 @@ class Shift:
         try:
             async with asyncio.timeout(None) as timer:
                 limiter = asyncio.create_task(self._limit(timer))
-                async with hosted(self._lifespan, self._events) as host:
+                async with hosted(self._lifespan, self._events, spawns=self._spawns) as host:
                     engine = self._make(host)
                     engine.ready.add_done_callback(lambda _: self.ready.set_result(None))
                     self._engine = io.submit(engine.run())

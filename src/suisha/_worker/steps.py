@@ -9,11 +9,12 @@ from typing import Any
 from .._core import outcomes
 from .._core.errors import ArgumentError, UnknownArgument, describe
 from .._core.outcomes import CANCELLED, DONE, HAND_BACK, PARKED, Outcome, Verdict
+from .._core.running import running
 from .._core.specs import Call
 from .._telemetry.logs import users_traceback
 from .._wire import fidelity, redaction
 from . import verdicts
-from .context import Context, running
+from .context import Context
 from .held import Held
 from .horizon import Horizon
 from .report import event_of
@@ -101,7 +102,7 @@ class Steps:
                 ending if given[0].outcome is DONE or run.handler.consuming else HAND_BACK,
                 0 if self._has_middleware else run.calls_done,
             )
-        if self._services.storage or run.handler.redact:
+        if self._services.storage or run.handler.redact or run.handler.home:
             _write_up(run, given, ending)
 
     def _check(self, run: Run) -> None:

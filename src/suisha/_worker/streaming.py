@@ -133,7 +133,7 @@ class StreamEngine(Engine):
                 "been settled lately" if self._has_settled else "ever been settled",
             )
 
-    async def _wind_down(self, deadline: float) -> None:
+    async def _wind_down(self) -> None:
         with self._lock:
             unsettled = [*self._read, *self._unread]
             self._read, self._unread = set(), deque()

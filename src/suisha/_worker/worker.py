@@ -9,7 +9,7 @@ from typing import Self
 from .._core.batcher import PATIENCE
 from .._core.errors import SuishaError
 from .._core.specs import Plan
-from .._telemetry.logs import show_logs
+from .._telemetry.formats import show_logs
 from .handling import HandlerEngine
 from .horizon import Horizon
 from .services import Services

@@ -1,0 +1,52 @@
+"""`--health-port`: /live, /ready and /metrics."""
+
+import threading
+from collections.abc import Callable, Sequence
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import NamedTuple
+
+from .._core.errors import ConfigError
+from .._telemetry.vitals import Vitals, exposition
+
+
+class Fleet(NamedTuple):
+    """The processes of one `suisha worker`."""
+
+    vitals: Sequence[Vitals]
+    """Of those that have begun to report."""
+    ended: dict[str, float]
+    """The counters of those that have ended, so that the sums never fall."""
+
+
+def serve(host: str, port: int, look: Callable[[], Fleet]) -> None:
+    class Handler(BaseHTTPRequestHandler):
+        timeout = 10
+
+        def do_GET(self) -> None:
+            status, text = _answer(self.path.partition("?")[0], look())
+            self.send_response(status)
+            self.send_header("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
+            self.end_headers()
+            self.wfile.write(text.encode())
+
+        def log_message(self, *_: object) -> None:
+            pass
+
+    try:
+        server = ThreadingHTTPServer((host, port), Handler)
+    except OSError as error:
+        raise ConfigError(f"The health port {port} cannot be opened: {error.strerror}.") from None
+    threading.Thread(target=server.serve_forever, name="suisha-health", daemon=True).start()
+
+
+def _answer(path: str, fleet: Fleet) -> tuple[int, str]:
+    if path == "/live":
+        ailments = [each.ailment for each in fleet.vitals if each.ailment]
+        return (503, "\n".join(ailments)) if ailments else (200, "live\n")
+    if path == "/ready":
+        is_ready = any(each.is_ready and not each.ailment for each in fleet.vitals)
+        return (200, "ready\n") if is_ready else (503, "not ready\n")
+    if path == "/metrics":
+        numbers = [part for each in fleet.vitals for part in (each.counters, each.gauges)]
+        return 200, exposition([fleet.ended, *numbers])
+    return 404, "There are /live, /ready and /metrics.\n"

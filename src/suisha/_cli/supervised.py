@@ -1,0 +1,52 @@
+"""A worker's side of being supervised."""
+
+import contextlib
+import logging
+import os
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import msgspec
+
+from .._telemetry.vitals import Monitor
+from .._worker.worker import Worker
+
+log = logging.getLogger("suisha")
+
+_REPORT_EVERY = 0.2
+_RECYCLING_GRACE = 12 * 3600
+
+
+def report_to_supervisor(
+    worker: Worker, monitor: Monitor, file: Path, most: int | None
+) -> Callable[[], None]:
+    """Returns the function that writes its vitals, for one last call."""
+    horizon, grace, writing = worker._horizon, worker._horizon.grace, threading.Lock()
+    lifeline = os.dup(0)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+
+    def write() -> None:
+        with writing, contextlib.suppress(OSError):
+            if monitor.latest:
+                file.with_suffix(".new").write_bytes(msgspec.json.encode(monitor.latest))
+                file.with_suffix(".new").replace(file)
+
+    def keep_writing() -> None:
+        while True:
+            write()
+            if most and monitor.handled >= most and not horizon.stopping:
+                log.info("Handled %d messages. Making way for a new process.", monitor.handled)
+                horizon.stop(_RECYCLING_GRACE)  # No one is waiting, so nothing need be cut short.
+            time.sleep(_REPORT_EVERY)
+
+    def outlive() -> None:
+        os.read(lifeline, 1)
+        worker.stop()
+        time.sleep(grace + 1)
+        os._exit(0)
+
+    for target in (keep_writing, outlive):
+        threading.Thread(target=target, name="suisha-supervised", daemon=True).start()
+    return write

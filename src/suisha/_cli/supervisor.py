@@ -1,0 +1,168 @@
+"""Keeps several worker processes running, and ends them all together.
+
+A child writes its vitals to a file, and stops by itself when its standard input closes, so that not
+even kill -9 of the supervisor leaves an orphan.
+"""
+
+import contextlib
+import logging
+import os
+import signal
+import subprocess
+import tempfile
+import threading
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import msgspec
+
+from .._telemetry.vitals import Vitals
+from .health import Fleet
+
+log = logging.getLogger("suisha")
+
+_LOOK_EVERY = 0.1
+_LONGEST_PAUSE = 30
+_HEALTHY_AFTER = 30
+_ECHO = 0.1
+
+
+class _Child:
+    def __init__(self, command: Sequence[str], folder: Path) -> None:
+        self._file = folder / os.urandom(8).hex()
+        self.started_at = time.monotonic()
+        self.process = subprocess.Popen(
+            [*command, "--vitals-file", str(self._file)],
+            stdin=subprocess.PIPE,
+            start_new_session=True,
+        )
+        self.vitals: Vitals | None = None
+        self.has_worked = self.is_retiring = self._was_asked = False
+
+    def look(self) -> int | None:
+        status = self.process.poll()
+        with contextlib.suppress(OSError):
+            self.vitals = msgspec.json.decode(self._file.read_bytes(), type=Vitals)
+            self.has_worked |= self.vitals.is_ready or bool(self.vitals.counters)
+        return status
+
+    def ask_to_stop(self) -> None:
+        """It gets one signal only, since it would take a second as an order to exit at once."""
+        self.is_retiring = True
+        if not self._was_asked:
+            self._was_asked = True
+            self.process.terminate()
+
+    def bury(self) -> None:
+        self.process.kill()
+        self.process.communicate()
+        self._file.unlink(missing_ok=True)
+
+
+class Supervisor:
+    def __init__(self, command: Sequence[str], size: int, grace: float, *, reloads: bool) -> None:
+        self.fleet = Fleet([], {})
+        self._command = command
+        self._size = size
+        self._grace = grace
+        self._reloads = reloads
+        self._children: list[_Child] = []
+        self._ended = Counter[str]()
+        self._changed = threading.Event()
+        self._signals: list[float] = []
+        self._has_worked = False
+        self._failures = self._status = 0
+        self._start_at = 0.0
+
+    def run(self) -> int:
+        """Returns the exit status."""
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda *_: self._signals.append(time.monotonic()))
+        with tempfile.TemporaryDirectory(prefix="suisha-") as folder, self._watching_files():
+            try:
+                while not (self._signals or self._status):
+                    self._reload_if_changed()
+                    self._fill(Path(folder))
+                    self._look()
+                self._stop()
+            finally:
+                for child in self._children:
+                    child.bury()
+        return self._status
+
+    def _fill(self, folder: Path) -> None:
+        """One that is stopping is replaced at once, since its last poll may take 20 seconds."""
+        while sum(not c.is_retiring for c in self._children) < self._size:
+            if time.monotonic() < self._start_at:
+                return
+            self._children.append(_Child(self._command, folder))
+
+    def _look(self) -> None:
+        time.sleep(_LOOK_EVERY)
+        for child in list(self._children):
+            status = child.look()
+            self._has_worked |= child.has_worked
+            if status is not None:
+                self._children.remove(child)
+                self._ended.update(child.vitals.counters if child.vitals else {})
+                child.bury()
+                if status and not child.is_retiring:
+                    self._mourn(child, status)
+            elif child.vitals and child.vitals.is_stopping:
+                child.is_retiring = True
+        self.fleet = Fleet([c.vitals for c in self._children if c.vitals], dict(self._ended))
+
+    def _mourn(self, child: _Child, status: int) -> None:
+        if status in (1, 2) and not (self._has_worked or self._reloads):
+            self._status = status  # A fault in the set-up, which it has explained.
+            return
+        was_healthy = time.monotonic() > child.started_at + _HEALTHY_AFTER
+        self._failures = 1 if was_healthy else self._failures + 1
+        pause = min(0.25 * 2 ** min(self._failures, 10), _LONGEST_PAUSE)
+        self._start_at = time.monotonic() + pause
+        log.error(
+            "Worker %d ended with status %d. Restarting in %g s.", child.process.pid, status, pause
+        )
+
+    def _stop(self) -> None:
+        log.info("Stopping within %g s. A second signal exits at once.", self._grace)
+        deadline = time.monotonic() + self._grace + 0.5
+        for child in self._children:
+            child.ask_to_stop()
+        while self._children and time.monotonic() < deadline:
+            if self._signals and self._signals[-1] > self._signals[0] + _ECHO:
+                self._status = 130
+                return
+            self._look()
+
+    def _reload_if_changed(self) -> None:
+        if self._changed.is_set():
+            self._changed.clear()
+            log.info("The code has changed. Restarting.")
+            self._failures, self._start_at = 0, 0
+            for child in self._children:
+                child.ask_to_stop()
+
+    @contextlib.contextmanager
+    def _watching_files(self) -> Iterator[None]:
+        if not self._reloads:
+            yield
+            return
+        import watchfiles
+
+        def watch() -> None:
+            python = watchfiles.PythonFilter()
+            for _ in watchfiles.watch(
+                ".", watch_filter=python, stop_event=done, raise_interrupt=False
+            ):
+                self._changed.set()
+
+        done, thread = threading.Event(), threading.Thread(target=watch, daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            done.set()
+            thread.join()

@@ -1,0 +1,89 @@
+"""How a worker is doing, in a form that adds up over processes."""
+
+import bisect
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from msgspec import Struct
+
+_BOUNDS = (0.005, 0.025, 0.1, 0.5, 1, 5, 30, 120, 600, 3600)
+_SILENT_TOO_LONG = 30
+_KINDS = {
+    "suisha_runs_total": ("counter", "Messages that were settled, by what became of them."),
+    "suisha_run_seconds": ("histogram", "How long handlers ran."),
+    "suisha_running": ("gauge", "Handlers that are running."),
+    "suisha_held": ("gauge", "Messages that are held, running or not."),
+    "suisha_slots": ("gauge", "Handlers that could run at once."),
+    "suisha_stuck": ("gauge", "Handlers that are past their timeout and cannot be stopped."),
+}
+
+
+class Vitals(Struct):
+    """The numbers are by their series in Prometheus's text, such as `name{label="value"}`."""
+
+    at: float
+    is_ready: bool
+    is_stopping: bool
+    trouble: str
+    counters: dict[str, float]
+    gauges: dict[str, float]
+
+    @property
+    def ailment(self) -> str:
+        silent = time.monotonic() - self.at
+        return f"No progress for {silent:.0f} s." if silent > _SILENT_TOO_LONG else self.trouble
+
+
+class Monitor:
+    """The I/O thread keeps it, and any thread may read `latest`."""
+
+    def __init__(self) -> None:
+        self.latest: Vitals | None = None
+        self.handled = 0
+        self._runs = Counter[tuple[str, str, str]]()
+        self._durations: dict[tuple[str, str], list[float]] = {}
+
+    def count(self, queue: str, name: str, status: str, duration: float | None) -> None:
+        self.handled += 1
+        self._runs[queue, name, status] += 1
+        if duration is not None:
+            if (queue, name) not in self._durations:
+                self._durations[queue, name] = [0] * (len(_BOUNDS) + 2)
+            sums = self._durations[queue, name]
+            sums[bisect.bisect_left(_BOUNDS, duration)] += 1
+            sums[-1] += duration
+
+    def take(self, is_ready: bool, is_stopping: bool, trouble: str, **gauges: float) -> None:
+        named = {f"suisha_{name}": value for name, value in gauges.items()}
+        counters = dict(self._counters())
+        self.latest = Vitals(time.monotonic(), is_ready, is_stopping, trouble, counters, named)
+
+    def _counters(self) -> Iterator[tuple[str, float]]:
+        for (queue, name, status), count in self._runs.items():
+            yield _series("suisha_runs_total", queue=queue, name=name, status=status), count
+        for (queue, name), sums in self._durations.items():
+            so_far = 0.0
+            for bound, count_within in zip((*_BOUNDS, "+Inf"), sums, strict=False):
+                so_far += count_within
+                yield _series("suisha_run_seconds_bucket", queue=queue, name=name, le=bound), so_far
+            yield _series("suisha_run_seconds_count", queue=queue, name=name), so_far
+            yield _series("suisha_run_seconds_sum", queue=queue, name=name), sums[-1]
+
+
+def exposition(numbers: Iterable[dict[str, float]]) -> str:
+    """Their sums, in Prometheus's text format."""
+    sums: dict[str, float] = {}
+    for each in numbers:
+        sums |= {series: sums.get(series, 0) + value for series, value in each.items()}
+    lines = []
+    for name, (kind, meaning) in _KINDS.items():
+        lines += [f"# HELP {name} {meaning}", f"# TYPE {name} {kind}"]
+        lines += [f"{series} {value}" for series, value in sums.items() if series.startswith(name)]
+    return "\n".join(lines) + "\n"
+
+
+def _series(metric: str, /, **labels: object) -> str:
+    escapes = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
+    pairs = [f'{label}="{str(value).translate(escapes)}"' for label, value in labels.items()]
+    return f"{metric}{{{','.join(pairs)}}}"

@@ -1,0 +1,145 @@
+"""`executor="process"`, from the child's side: the usual runner, taking orders from a pipe."""
+
+import contextlib
+import importlib
+import os
+import pickle
+import sys
+import threading
+from multiprocessing.connection import Connection
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from .._core import io
+from .._core.errors import describe
+from .._core.outcomes import Kind
+from .._core.specs import HOMES, HandlerSpec, Home
+from .._core.sqs import Delivery
+from .._telemetry import formats
+from .._telemetry.events import Events
+from .._wire import envelope
+from .._wire.content import Content
+from .held import Held
+from .horizon import Horizon
+from .hosting import StandingHost
+from .runner import Runner
+from .slots import Run, Share
+
+_LOOK_EVERY = 0.05
+
+
+class Ending(NamedTuple):
+    kind: Kind
+    delay: float
+    reason: str
+    error: bytes
+    trace: str
+    result: str | None
+    no_result: str
+    progress: tuple[float, str] | None
+
+
+def pack(order: tuple[Any, ...]) -> bytes:
+    """Attributes may be a read-only view, which pickle does not take."""
+    plain = [
+        replace(part, attributes=dict(part.attributes))
+        if isinstance(part, Delivery | Content)
+        else part
+        for part in order
+    ]
+    return pickle.dumps(tuple(plain))
+
+
+def serve(pipe: Connection, log_format: str) -> None:
+    """In a session of its own, so that only the worker decides what a signal means."""
+    if hasattr(os, "setsid"):
+        os.setsid()
+    formats.chosen = log_format
+    try:
+        _Child(pipe).serve()
+    finally:  # Also when the worker has gone, whatever a handler is doing.
+        sys.stdout.flush()
+        os._exit(0)
+
+
+class _Child:
+    def __init__(self, pipe: Connection) -> None:
+        self._pipe = pipe
+        self._sending = threading.Lock()
+        self._horizon = Horizon(0)
+        self._handlers: dict[Home, HandlerSpec] = {}
+        self._runner: Runner | None = None
+        self._run: Run | None = None
+
+    def serve(self) -> None:
+        shown = None
+        while True:
+            if self._pipe.poll(_LOOK_EVERY if self._run else None):
+                kind, *details = self._pipe.recv()
+                if kind == "close":
+                    return self._close()
+                {"load": self._load, "run": self._start, "news": self._hear}[kind](*details)  # type: ignore[operator]
+            if (run := self._run) and shown != run.messages[0].progress:
+                self._send("progress", shown := run.messages[0].progress)
+
+    def _load(self, home: Home) -> None:
+        try:
+            if home.module != "__main__":  # That one, multiprocessing has imported already.
+                importlib.import_module(home.module)
+            if home.key not in HOMES:
+                raise LookupError(f"importing {home.module} does not declare it")
+            self._handlers[home], plan, services = HOMES[home.key](home.broker_flag)
+            if self._runner is None:
+                formats.show_logs()
+                self._services, self._host = services, StandingHost(plan.lifespan, services.events)
+                quiet = replace(services, events=Events({}))  # The worker tells the hooks.
+                host = self._host.open().result()
+                self._runner = Runner(host, plan.middleware, self._horizon, quiet, None, self._end)
+        except Exception as error:
+            self._send("answer", f"A new process could not load the handler. {describe(error)}")
+        else:
+            self._send("answer", None)
+
+    def _start(
+        self, home: Home, delivery: Delivery, content: Content | None, queue: str, attempt: int
+    ) -> None:
+        assert self._runner
+        handler = replace(self._handlers[home], guard=None, cron=None)
+        held = Held(delivery, queue, 0, 0, content=content, handler=handler, attempt=attempt)
+        if not handler.consuming:
+            held.job = envelope.read(held.open().body)
+        self._run = Run(handler, [held], Share(1, 1, 0, lambda _: None), 0)
+        self._runner.start([self._run])
+
+    def _hear(self, stopping: bool, cut_off: float | None, revoked: bool) -> None:
+        self._horizon.stopping, self._horizon.deadline = stopping, cut_off
+        if revoked and self._run and self._runner:
+            self._runner.revoke(self._run)
+
+    def _end(self, run: Run) -> None:
+        [held], error = run.messages, b""
+        assert held.outcome
+        with contextlib.suppress(Exception):
+            error = pickle.dumps(held.outcome.error)
+        self._run = None
+        ending = Ending(
+            held.outcome.kind,
+            held.outcome.delay,
+            held.outcome.reason,
+            error,
+            held.trace,
+            held.result,
+            held.no_result,
+            held.progress,
+        )
+        self._send("answer", ending)
+
+    def _close(self) -> None:
+        if self._runner:
+            self._host.close().result()
+            io.run(self._services.flush())
+
+    def _send(self, kind: str, content: object) -> None:
+        with self._sending:
+            self._pipe.send((kind, content))

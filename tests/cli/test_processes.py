@@ -1,0 +1,212 @@
+import contextlib
+import json
+import signal
+import urllib.error
+import urllib.request
+
+import psutil
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from suisha import App
+from tests.support import depth, free_port, job_body, take, wait_for
+
+PIDS = """
+    @app.job(timeout=0.1)
+    def job(seconds: float = 0):
+        note(os.getpid())
+        time.sleep(seconds)
+"""
+
+
+@pytest.fixture
+def local_broker(monkeypatch):
+    monkeypatch.setenv("SUISHA_BROKER", "local")
+    return App()
+
+
+def get(port, path):
+    with contextlib.suppress(ConnectionError):
+        try:
+            with urllib.request.urlopen(f"http://127.0.0.1:{port}{path}") as answer:
+                return answer.status, answer.read().decode()
+        except urllib.error.HTTPError as error:
+            with error:
+                return error.code, error.read().decode()
+        except urllib.error.URLError:
+            pass
+    return None, ""
+
+
+def metric(port, name):
+    families = text_string_to_metric_families(get(port, "/metrics")[1])
+    return sum(
+        sample.value for family in families for sample in family.samples if sample.name == name
+    )
+
+
+def health(port):
+    return "--health-port", port, "--health-host", "127.0.0.1"
+
+
+def gone(processes):
+    wait_for(lambda: not any(p.is_running() and p.status() != "zombie" for p in processes))
+
+
+def test_children_are_restarted_and_recycled_and_their_metrics_add_up(local_broker, project):
+    project.write(PIDS)
+    port, job = free_port(), local_broker.remote("job")
+    supervisor = project.worker("--processes", 2, "--max-jobs", 20, *health(port))
+    wait_for(lambda: metric(port, "suisha_slots") == 20)
+    first = psutil.Process(supervisor.pid).children()
+    first[0].kill()
+    wait_for(lambda: "Restarting in" in supervisor.output())
+    for round in (1, 2, 3):
+        local_broker.enqueue_many([job.prepare()] * 40)
+        wait_for(lambda round=round: metric(port, "suisha_runs_total") == 40 * round)
+    assert (
+        len({pid for [pid] in project.notes()}) >= 2,
+        metric(port, "suisha_run_seconds_count"),
+    ) == (True, 120)
+    gone(first)
+    last = psutil.Process(supervisor.pid).children()
+    supervisor.terminate()
+    assert supervisor.wait(30) == 0
+    gone(last)
+
+
+def test_killing_the_supervisor_leaves_no_orphan(local_broker, project):
+    project.write(PIDS)
+    supervisor = project.worker("--processes", 2)
+    children = psutil.Process(supervisor.pid).children()
+    supervisor.kill()
+    assert len(children) == 2
+    gone(children)
+
+
+def test_a_fault_in_the_set_up_ends_the_supervisor(local_broker, project):
+    project.write("")
+    assert "no handlers" in project.suisha("worker", "jobs:app", "--processes", 2, status=1)
+
+
+def test_reload_picks_up_a_change_even_after_a_broken_one(local_broker, project):
+    project.write(PIDS)
+    supervisor = project.worker("--reload")
+    project.write("def broken(:")
+    wait_for(lambda: "SyntaxError" in supervisor.output())
+    project.write("app.job(name='job')(lambda: note('new code'))")
+    local_broker.remote("job").enqueue()
+    assert wait_for(project.notes) == [["new code"]]
+    supervisor.send_signal(signal.SIGINT)
+    assert supervisor.wait(30) == 0
+
+
+def test_health_follows_the_broker_and_a_stuck_handler(lab, project):
+    project.write(PIDS)
+    port = free_port()
+    project.worker("--grace", 2, *health(port))
+    wait_for(lambda: get(port, "/ready")[0] == 200)
+    lab.set(error_rate=1)
+    wait_for(lambda: get(port, "/ready")[0] == 503)
+    assert get(port, "/live")[0] == 200
+    lab.set(error_rate=0)
+    lab.fill("default", [job_body("job", seconds=600)])
+    wait_for(lambda: get(port, "/live") == (503, "job is stuck past its timeout."))
+    assert metric(port, "suisha_stuck") == 1
+
+
+def test_json_logs_say_which_job_a_line_comes_from(local_broker, project):
+    project.write("""
+        import logging
+
+        @app.job(retry=Retry(attempts=1))
+        def job():
+            logging.getLogger("shop").info("two\\nlines", extra={"order": 7})
+            raise ValueError
+    """)
+    handle, worker = local_broker.remote("job").enqueue(), project.worker("--log-format", "json")
+    wait_for(lambda: "dead-lettered" in worker.output())
+    *_, theirs, ours = map(json.loads, worker.output().splitlines())
+    assert (theirs["message"], theirs["order"], theirs["job_name"], theirs["job_attempt"]) == (
+        "two\nlines",
+        7,
+        "job",
+        1,
+    )
+    assert (theirs["job_id"], ours["job_id"], "ValueError" in ours["traceback"]) == (
+        handle.id,
+        handle.id,
+        True,
+    )
+
+
+IN_PROCESS = """
+    import ctypes
+
+    app.queue("default", visibility=2)
+    app.on("failed")(lambda event: note("hook", type(event.error).__name__))
+
+    @app.lifespan
+    def own_pid():
+        yield os.getpid()
+
+    @app.job(executor="process", retry=Retry(attempts=1), timeout=9)
+    def job(how: str) -> int:
+        note(how, os.getpid())
+        current().progress(0.5)
+        if how == "hog":
+            ctypes.PyDLL(None).sleep(6)
+        elif how == "crash":
+            os._exit(7)
+        elif how == "raise":
+            raise KeyError("no luck")
+        elif how == "wait":
+            while not current().stopping:
+                time.sleep(0.05)
+            raise suisha.Snooze(0)
+        return current().state
+
+    @app.job(executor="process", retry=Retry(attempts=1), timeout=0.5)
+    async def spins():
+        note("spins", os.getpid())
+        while True:
+            pass
+"""
+
+
+def test_a_process_job_keeps_its_lease_and_fails_alone(local_broker, project):
+    project.write(IN_PROCESS)
+    job = local_broker.remote("job")
+    hog, *_ = [job.enqueue(how=how) for how in ("hog", "crash", "raise")]
+    local_broker.remote("spins").enqueue()
+    worker = project.worker("--concurrency", 2)
+    pid = hog.result(timeout=60)
+    reasons = sorted(
+        json.loads(d.body)["suisha"]["error"] for d in take(local_broker, "default-dead", 3)
+    )
+    assert (project.notes("hog"), pid != worker.pid) == ([["hog", pid]], True)
+    assert reasons == [
+        "JobTimeout: spins was killed at its timeout of 0.5 s.",
+        "KeyError: 'no luck'",
+        "ProcessDied: The process of job died with status 7.",
+    ]
+    assert (
+        ["hook", "KeyError"] in project.notes(),
+        'raise KeyError("no luck")' in worker.output(),
+    ) == (True, True)
+    assert (
+        psutil.pid_exists(project.notes("spins")[0][1]),
+        "lost its lease" in worker.output(),
+    ) == (False, False)
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_a_process_job_hears_of_a_stop_and_is_never_orphaned(local_broker, project, number):
+    project.write(IN_PROCESS)
+    handle, worker = local_broker.remote("job").enqueue(how="wait"), project.worker()
+    wait_for(lambda: (record := local_broker.admin.job(handle.id)) and record.progress)
+    children = psutil.Process(worker.pid).children(recursive=True)
+    worker.send_signal(number)
+    worker.wait(30)
+    gone(children)
+    assert (depth(local_broker), handle.status() == "scheduled") == (1, number == signal.SIGTERM)
