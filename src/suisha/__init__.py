@@ -43,6 +43,7 @@ __all__ = [
     "JobFailed",
     "JobHandle",
     "JobRecord",
+    "JobSearch",
     "JobTimeout",
     "Limit",
     "Message",
@@ -55,6 +56,7 @@ __all__ = [
     "Report",
     "Retry",
     "RunningJob",
+    "ScheduleRecord",
     "Snooze",
     "StoreError",
     "Stream",
@@ -73,6 +75,8 @@ if TYPE_CHECKING:
     from ._admin.doctor import Finding
     from ._admin.letters import DeadGroup, DeadLetter, DeadListing
     from ._admin.queues import QueueRecord
+    from ._admin.schedules import ScheduleRecord
+    from ._admin.searching import JobSearch
     from ._app.handle import JobHandle
     from ._app.job import Job, RemoteJob
     from ._app.queue import Queue
@@ -96,6 +100,8 @@ else:
         "DeadLetter": "._admin.letters",
         "DeadListing": "._admin.letters",
         "QueueRecord": "._admin.queues",
+        "ScheduleRecord": "._admin.schedules",
+        "JobSearch": "._admin.searching",
         "Attempt": "._core.records",
         "HistoryPoint": "._core.records",
         "JobRecord": "._core.records",

@@ -126,7 +126,7 @@ def test_json_logs_say_which_job_a_line_comes_from(local_broker, project):
     """)
     handle, worker = local_broker.remote("job").enqueue(), project.worker("--log-format", "json")
     wait_for(lambda: "dead-lettered" in worker.output())
-    *_, theirs, ours = map(json.loads, worker.output().splitlines())
+    theirs, ours = [e for e in map(json.loads, worker.output().splitlines()) if "job_id" in e]
     assert (theirs["message"], theirs["order"], theirs["job_name"], theirs["job_attempt"]) == (
         "two\nlines",
         7,

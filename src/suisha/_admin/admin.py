@@ -1,23 +1,23 @@
 """`app.admin`: the two doors to what an operator can do."""
 
-import typing
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Iterable
 from datetime import datetime
-from typing import Any
+from typing import Any, Unpack
 
 from .._core import checks, io
-from .._core.errors import ConfigError
+from .._core.errors import ConfigError, SuishaError
 from .._core.records import HistoryPoint, JobRecord, Status, WorkerRecord
-from .._stores import entries, history
+from .._stores import history
 from .._stores.storage import Storage
-from . import doctor, infra, queues, retrying
+from . import doctor, infra, queues, retrying, schedules
 from .dead import DeadLetters
 from .doctor import Finding
 from .queues import QueueRecord
 from .records import Records
+from .schedules import ScheduleRecord
+from .searching import JobSearch, Selection, Which
 from .setup import Setup
 
-_LARGEST_PAGE = 1000
 _MOST_POINTS = 20_000
 
 
@@ -47,7 +47,8 @@ class Admin:
         limit: int = 50,
     ) -> list[JobRecord]:
         """By their last change, newest first. For the next page, pass the last one's `cursor`."""
-        return io.run(self._jobs(status, queue, name, since, until, after, limit))
+        selection = Selection(status, queue, name, since, until, after)
+        return io.run(selection.search(self._records, "", limit)).jobs
 
     async def ajobs(
         self,
@@ -60,7 +61,15 @@ class Admin:
         after: str | None = None,
         limit: int = 50,
     ) -> list[JobRecord]:
-        return await io.arun(self._jobs(status, queue, name, since, until, after, limit))
+        selection = Selection(status, queue, name, since, until, after)
+        return (await io.arun(selection.search(self._records, "", limit))).jobs
+
+    def search(self, text: str, *, limit: int = 50, **which: Unpack[Which]) -> JobSearch:
+        """Find text in the id, arguments or errors of the 5,000 newest that `jobs` would give."""
+        return io.run(Selection(**which).search(self._records, text, limit))
+
+    async def asearch(self, text: str, *, limit: int = 50, **which: Unpack[Which]) -> JobSearch:
+        return await io.arun(Selection(**which).search(self._records, text, limit))
 
     def counts(self, *, queue: str | None = None, name: str | None = None) -> dict[Status, int]:
         """Of the records that are kept."""
@@ -96,6 +105,19 @@ class Admin:
     async def acancel(self, id: str) -> bool:
         return await io.arun(self._records.cancel(str(id)))
 
+    def delete(self, id: str) -> bool:
+        """Forget a finished job. Its dead letter stays. False if it had no record."""
+        return io.run(self._records.delete(str(id)))
+
+    async def adelete(self, id: str) -> bool:
+        return await io.arun(self._records.delete(str(id)))
+
+    def schedules(self) -> list[ScheduleRecord]:
+        return io.run(self._schedules())
+
+    async def aschedules(self) -> list[ScheduleRecord]:
+        return await io.arun(self._schedules())
+
     def pause(self, queue: str) -> None:
         """Have every worker and stream stop taking its messages. What is running finishes."""
         io.run(self._records.pause(checks.queue_name(queue), paused=True))
@@ -117,12 +139,19 @@ class Admin:
 
     def retry(self, id: str) -> None:
         """Run a failed or cancelled job again. A later redrive of its dead letter will not."""
-        dead = self.dead(io.run(retrying.queue_of(self._records, id)))
-        io.run(retrying.retry(id, self._records, self._storage(), dead))
+        for why in self.retry_many([id]).values():
+            raise SuishaError(why)
 
     async def aretry(self, id: str) -> None:
-        dead = self.dead(await io.arun(retrying.queue_of(self._records, id)))
-        await io.arun(retrying.retry(id, self._records, self._storage(), dead))
+        for why in (await self.aretry_many([id])).values():
+            raise SuishaError(why)
+
+    def retry_many(self, ids: Iterable[str]) -> dict[str, str]:
+        """Returns the reason for each one that was not retried, by its id."""
+        return io.run(self._retry(ids))
+
+    async def aretry_many(self, ids: Iterable[str]) -> dict[str, str]:
+        return await io.arun(self._retry(ids))
 
     def dead(self, queue: str) -> DeadLetters:
         """The dead letters that came from that queue."""
@@ -169,30 +198,13 @@ class Admin:
     def _records(self) -> Records:
         return Records(self._storage(), self._clock)
 
-    def _jobs(
-        self,
-        status: str | None,
-        queue: str | None,
-        name: str | None,
-        since: datetime | None,
-        until: datetime | None,
-        after: str | None,
-        limit: int,
-    ) -> Coroutine[Any, Any, list[JobRecord]]:
-        if status is not None and status not in (known := typing.get_args(Status)):
-            raise ConfigError(f"No status {status!r}. There are: {', '.join(known)}.")
-        bounds = [(entries.microseconds(checks.moment("until", until)), "")] if until else []
-        if after is not None:
-            time, _, id = str(after).partition(":")
-            if not (time.isascii() and time.isdecimal() and len(time) <= 16):
-                raise ConfigError(f"after={after!r:.100} is not the cursor of a record.")
-            bounds.append((int(time), id))
-        return self._records.jobs(
-            (status, queue, name),
-            checks.moment("since", since) if since else None,
-            min(bounds, default=None),
-            checks.count("limit", limit, most=_LARGEST_PAGE),
-        )
+    def _retry(self, ids: Iterable[str]) -> Coroutine[Any, Any, dict[str, str]]:
+        self._setup.plan()  # The app's modules are imported here, in the caller's thread.
+        retrial = retrying.Retrial(self._setup, self._storage(), self._records)
+        return retrial.run(list(map(str, checks.names("ids", ids))))
+
+    def _schedules(self) -> Coroutine[Any, Any, list[ScheduleRecord]]:
+        return schedules.read(self._setup.plan(), self._storage(), self._clock.now())
 
     def _history(
         self, last: checks.Duration, step: checks.Duration, queue: str | None

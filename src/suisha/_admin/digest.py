@@ -1,14 +1,11 @@
 """What an alert says, and sending it through Apprise."""
 
-import contextlib
-import importlib.util
 from collections.abc import Sequence
 
-from .._core.errors import ArgumentError, ConfigError, SuishaError
+from .._core import extras
+from .._core.errors import ConfigError, SuishaError
 from .._core.specs import Plan
 from .._telemetry.logs import one_line
-from .._wire import envelope, redaction
-from .._wire.content import unwrap
 from . import letters
 from .letters import DeadLetter, DeadListing
 
@@ -33,21 +30,10 @@ def write(
         lines.append(f"and {sum(group.count for group in more):,} with other errors")
     if groups:
         sample = groups[0].newest
-        lines += ["", f"For example {_safe(sample.id, 100)} {_safe(_arguments(plan, sample), 300)}"]
+        arguments = _safe(letters.arguments_of(sample, plan), 300)
+        lines += ["", f"For example {_safe(sample.id, 100)} {arguments}"]
     lines += ["", f"Once it is fixed, run: {command}"]
     return f"{count:,} dead letter{'s' * (count != 1)} from {queue.name}", "\n".join(lines)
-
-
-def _arguments(plan: Plan, letter: DeadLetter) -> str:
-    """Only where a handler is there to say what must be redacted."""
-    body = unwrap(letter.body, {}).body
-    handlers = [each for each in plan.consumers if each.queue == plan.queues[0].name]
-    if letter.name:
-        handlers = [plan.jobs[letter.name]] if letter.name in plan.jobs else []
-        with contextlib.suppress(ArgumentError):
-            body = envelope.read(body).payload or "{}"
-    names = {name for handler in handlers for name in handler.redact}
-    return "" if not handlers else redaction.redact(body, names).json if names else body
 
 
 def _safe(text: str, most: int) -> str:
@@ -58,8 +44,7 @@ class Notifier:
     """No URL is ever shown, since each is a secret."""
 
     def __init__(self, urls: Sequence[str]) -> None:
-        if not importlib.util.find_spec("apprise"):
-            raise ConfigError('Alerts need an extra. Run: pip install "suisha[alerts]"')
+        extras.need("alerts", "An alert")
         import apprise
 
         self._apprise = apprise.Apprise()

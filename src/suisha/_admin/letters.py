@@ -16,8 +16,9 @@ from .._core import checks, sqs
 from .._core.checks import Duration
 from .._core.errors import ArgumentError, ConfigError
 from .._core.message import AttributeValue
+from .._core.specs import Plan
 from .._core.sqs import Attribute, Delivery, Outgoing
-from .._wire import attributes, bodies, envelope, text
+from .._wire import attributes, bodies, envelope, redaction, text
 from .._wire.content import unwrap
 from .._wire.envelope import Envelope
 from .._worker.copies import REASON_ATTRIBUTE
@@ -109,6 +110,18 @@ def letter_of(delivery: Delivery) -> DeadLetter:
         sent_at=envelope.moment(delivery.sent_at),
         message_id=delivery.id,
     )
+
+
+def arguments_of(letter: DeadLetter, plan: Plan) -> str:
+    """Only where a handler is there to say what must be redacted."""
+    body = unwrap(letter.body, {}).body
+    handlers = [each for each in plan.consumers if each.queue == plan.queues[0].name]
+    if letter.name:
+        handlers = [plan.jobs[letter.name]] if letter.name in plan.jobs else []
+        with contextlib.suppress(ArgumentError):
+            body = envelope.read(body).payload or "{}"
+    names = {name for handler in handlers for name in handler.redact}
+    return "" if not handlers else redaction.redact(body, names).json if names else body
 
 
 def grouped(letters: Iterable[DeadLetter]) -> list[DeadGroup]:

@@ -24,6 +24,10 @@ from .._wire.envelope import moment
 
 T = TypeVar("T")
 
+Wanted = tuple[str | None, str | None, str | None]
+"""Status, queue and name, of which None takes any."""
+Place = tuple[int, str]
+
 _END_OF_TIME = 2**53
 
 
@@ -38,24 +42,26 @@ class Records:
         stored = await self.read(id)
         return _record(id, stored) if stored else None
 
-    async def jobs(
-        self,
-        wanted: tuple[str | None, str | None, str | None],
-        since: float | None,
-        before: tuple[int, str] | None,
-        limit: int,
-    ) -> list[JobRecord]:
+    async def page(
+        self, wanted: Wanted, since: float | None, before: Place | None, size: int
+    ) -> tuple[list[JobRecord], Place | None]:
+        """With the place to go on from, unless these are the last."""
         buckets = list(await self._sizes(wanted))
         first, last = entries.microseconds(since or 0), before or (_END_OF_TIME, "")
-        found = await self._ask(lambda store: store.page(buckets, last, first, limit))
-        places = heapq.nlargest(limit, found)
+        found = await self._ask(lambda store: store.page(buckets, last, first, size))
+        places = heapq.nlargest(size, found)
         stored = await self._ask(lambda store: store.read([id for _, id in places], self._time()))
         # One that has changed in between stands further up now.
-        return [
+        records = [
             _record(id, each)
             for (time, id), each in zip(places, stored, strict=True)
             if each and each.time == time
         ]
+        return records, places[-1] if len(places) == size else None
+
+    async def kinds(self) -> set[tuple[str, str]]:
+        """Each queue and name that has records."""
+        return {entries.bucket_in(bucket)[1:] for bucket in await self._sizes((None, None, None))}
 
     async def counts(self, queue: str | None, name: str | None) -> dict[Status, int]:
         counts = Counter[Status](dict.fromkeys(typing.get_args(Status), 0))
@@ -107,6 +113,14 @@ class Records:
         await self._storage.board.sync()
         return True
 
+    async def delete(self, id: str) -> bool:
+        if not (stored := await self.read(id)):
+            return False
+        if (status := entries.bucket_in(stored.bucket).status) not in FINISHED:
+            raise SuishaError(f"Job {id} is {status}. Cancel it before deleting its record.")
+        await self._ask(lambda store: store.remove(id))
+        return True
+
     async def pause(self, queue: str, *, paused: bool) -> None:
         await self._ask(lambda store: store.post([(PAUSE + queue, FOR_EVER * paused)]))
         await self._storage.board.sync()
@@ -126,7 +140,7 @@ class Records:
             [stored] = await self._ask(lambda store: store.read([id], self._time()))
         return stored
 
-    async def _sizes(self, wanted: tuple[str | None, ...]) -> dict[str, int]:
+    async def _sizes(self, wanted: Wanted) -> dict[str, int]:
         await self._storage.journal.flush()
         await self._reap()
         return {

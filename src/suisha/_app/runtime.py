@@ -3,7 +3,6 @@
 import asyncio
 import atexit
 import contextlib
-import importlib.util
 import os
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
@@ -11,10 +10,9 @@ from functools import cache, partial
 from typing import TYPE_CHECKING
 
 from .._brokers.protocol import Broker
-from .._core import io
+from .._core import extras, io
 from .._core.batcher import PATIENCE
 from .._core.clock import Clock
-from .._core.errors import ConfigError
 from .._core.outage import Outage
 from .._producer.outbox import Outbox
 from .._producer.producer import Producer
@@ -101,8 +99,7 @@ def _storage(given: Given, settings: Settings, clock: Clock) -> "Storage | None"
         from .._stores.sqlite import SqliteStore
 
         return Storage(SqliteStore(settings.store, settings.prefix, clock), keep, clock)
-    if not importlib.util.find_spec("redis"):
-        raise ConfigError('A Redis store needs an extra. Run: pip install "suisha[redis]"')
+    extras.need("redis", "A Redis store")
     from .._stores.redis import RedisStore
 
     return Storage(RedisStore(settings.store, settings.prefix), keep, clock)

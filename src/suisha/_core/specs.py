@@ -89,6 +89,7 @@ class Wrapper(Struct, frozen=True):
     name: str
     is_async: bool
     open: Callable[..., AbstractContextManager[Any] | AbstractAsyncContextManager[Any]]
+    may_roll_back: bool = True
 
 
 class Plan(Struct, frozen=True, kw_only=True):

@@ -94,6 +94,8 @@ class Store(Protocol):
     async def evict(self, bucket: str, count: int) -> None:
         """Delete its oldest records."""
 
+    async def remove(self, id: str) -> None: ...
+
     async def counters(self, keys: Sequence[str]) -> list[dict[str, int]]: ...
 
     async def acquire(self, requests: Sequence[tuple[str, Sequence[Need]]]) -> list[Answer]:

@@ -45,6 +45,9 @@ class RedisStore:
     async def evict(self, bucket: str, count: int) -> None:
         await self._run("evict", bucket, count)
 
+    async def remove(self, id: str) -> None:
+        await self._run("remove", id)
+
     async def counters(self, keys: Sequence[str]) -> list[dict[str, int]]:
         found = await self._run("counters", keys)
         return [dict(zip(flat[::2], map(int, flat[1::2]), strict=True)) for flat in found]

@@ -79,6 +79,9 @@ class SqliteStore:
     async def evict(self, bucket: str, count: int) -> None:
         await self._run(lambda db, _: sqlite_records.evict(db, bucket, count))
 
+    async def remove(self, id: str) -> None:
+        await self._run(lambda db, _: sqlite_records.remove(db, id))
+
     async def counters(self, keys: Sequence[str]) -> list[dict[str, int]]:
         query = "SELECT field, count FROM counters WHERE key = ?"
         return await self._look(lambda db, _: [dict(db.execute(query, (key,))) for key in keys])

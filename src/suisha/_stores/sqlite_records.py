@@ -17,12 +17,8 @@ _END_OF_TIME = 2**62
 def write(db: Connection, updates: Sequence[Update]) -> None:
     growth, lives = Counter[str](), {}
     for u in updates:
-        bucket, rank, time, head = db.execute(_EXISTING, (u.time, u.id)).fetchone() or (
-            "",
-            -1,
-            0,
-            "",
-        )
+        existing = db.execute(_EXISTING, (u.time, u.id)).fetchone()
+        bucket, rank, time, head = existing or ("", -1, 0, "")
         new_head = u.head if u.head and (u.rank == 0 or not head) else head
         if rank != FINAL and (u.rank, u.time) >= (rank, time):
             values = (u.id, u.bucket, u.rank, u.time, new_head, u.detail)
@@ -57,7 +53,7 @@ def read(db: Connection, id: str, now: int) -> Stored | None:
 
 def buckets(db: Connection, now: int) -> dict[str, int]:
     for bucket, life in db.execute("SELECT bucket, life FROM buckets").fetchall():
-        _delete(db, bucket, now - life * 1_000_000, -1)
+        _delete_oldest(db, bucket, now - life * 1_000_000, -1)
     db.execute("DELETE FROM buckets WHERE size = 0")
     return dict(db.execute("SELECT bucket, size FROM buckets"))
 
@@ -73,7 +69,12 @@ def page(
 
 
 def evict(db: Connection, bucket: str, count: int) -> None:
-    _delete(db, bucket, _END_OF_TIME, count)
+    _delete_oldest(db, bucket, _END_OF_TIME, count)
+
+
+def remove(db: Connection, id: str) -> None:
+    for (bucket,) in db.execute("SELECT bucket FROM records WHERE id = ?", (id,)).fetchall():
+        _delete(db, bucket, [(id,)])
 
 
 def _add_attempt(db: Connection, u: Update, *, is_first: bool) -> None:
@@ -89,8 +90,11 @@ def _add_attempt(db: Connection, u: Update, *, is_first: bool) -> None:
         )
 
 
-def _delete(db: Connection, bucket: str, latest: int, most: int) -> None:
-    ids = db.execute(_OLDEST, (bucket, latest, most)).fetchall()
+def _delete_oldest(db: Connection, bucket: str, latest: int, most: int) -> None:
+    _delete(db, bucket, db.execute(_OLDEST, (bucket, latest, most)).fetchall())
+
+
+def _delete(db: Connection, bucket: str, ids: Sequence[tuple[str]]) -> None:
     db.executemany("DELETE FROM records WHERE id = ?", ids)
     db.executemany("DELETE FROM attempts WHERE id = ?", ids)
     _resize(db, Counter({bucket: -len(ids)}))

@@ -147,6 +147,12 @@ function op.evict(bucket, count)
   call('ZREMRANGEBYRANK', index, 0, count - 1)
 end
 
+function op.remove(id)
+  local bucket = call('HGET', prefix .. 'record:' .. id, 'b')
+  if bucket then call('ZREM', prefix .. 'index:' .. bucket, id) end
+  call('DEL', prefix .. 'record:' .. id)
+end
+
 function op.counters(keys)
   local found = {}
   for position, key in ipairs(keys) do

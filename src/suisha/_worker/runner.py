@@ -42,7 +42,8 @@ class Runner:
         self._sync_middleware = [wrapper for wrapper in middleware if not wrapper.is_async]
         self._horizon = horizon
         self._gate = gate
-        self._steps = Steps(horizon, services, host.state, has_middleware=bool(middleware))
+        may_roll_back = any(wrapper.may_roll_back for wrapper in middleware)
+        self._steps = Steps(horizon, services, host.state, may_roll_back=may_roll_back)
         self._finish = finish
         self._abandoned = False
         self._on_threads: set[Run] = set()

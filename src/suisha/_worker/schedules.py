@@ -16,9 +16,18 @@ from .pace import TICK
 from .services import Services
 
 _CLAIM_LIFE = 30
-_MARK_LIFE = 5 * 366 * 86_400
+MARK_LIFE = 5 * 366 * 86_400
 _DONE_LIFE = 3600
 """It need only outlast the moment until the mark has moved."""
+
+
+def mark_of(job: HandlerSpec) -> str:
+    assert job.cron
+    return key_of("cron", job.queue, job.name, job.cron.expression, str(job.cron.zone))
+
+
+def id_of_tick(job: HandlerSpec, address: str, tick: float) -> str:
+    return str(uuid.uuid5(uuid.NAMESPACE_OID, f"{address}:{mark_of(job)}:{tick:.0f}"))
 
 
 class Schedule:
@@ -32,7 +41,7 @@ class Schedule:
         self._address = address
         self._services = services
         self._storage = storage
-        self._key = key_of("cron", job.queue, job.name, job.cron.expression, str(job.cron.zone))
+        self._key = mark_of(job)
         self._look_at = 0.0
 
     async def keep(self, horizon: Horizon) -> None:
@@ -47,12 +56,12 @@ class Schedule:
             return
         self._look_at = now + 1
         try:
-            last = await advance((self._key, 0, 0, _MARK_LIFE))
-            last = last or await advance((self._key, now, 0, _MARK_LIFE))
+            last = await advance((self._key, 0, 0, MARK_LIFE))
+            last = last or await advance((self._key, now, 0, MARK_LIFE))
             if tick := self._cron.latest(last, now):
                 if not await self._enqueue(tick):
                     return
-                await advance((self._key, tick, 0, _MARK_LIFE))
+                await advance((self._key, tick, 0, MARK_LIFE))
         except StoreError:
             return
         self._look_at = self._cron.next(now)
@@ -63,7 +72,7 @@ class Schedule:
         answer = await self._storage.acquire((owner, [Need(key, 1, _CLAIM_LIFE, once=True)]))
         if answer.done or answer.blocked >= 0:
             return bool(answer.done)
-        id, name = str(uuid.uuid5(uuid.NAMESPACE_OID, f"{self._address}:{key}")), self._job.name
+        id, name = id_of_tick(self._job, self._address, tick), self._job.name
         body = envelope.write(id, name, "{}", "cron", self._services.clock.now(), tick, {})
         message = Outgoing(envelope.rewrite(body, tick, {}, tick=envelope.moment(tick)))
         if sqs.is_fifo(self._address):

@@ -33,13 +33,13 @@ class NotRun(Exception):
 
 class Steps:
     def __init__(
-        self, horizon: Horizon, services: Services, state: Any, *, has_middleware: bool
+        self, horizon: Horizon, services: Services, state: Any, *, may_roll_back: bool
     ) -> None:
         self._horizon = horizon
         self._services = services
         self._cancelled = services.cancelled
         self._state = state
-        self._has_middleware = has_middleware
+        self._may_roll_back = may_roll_back
 
     def prepare(self, run: Run) -> Sequence[Call]:
         """Decode, and work out what the store must grant."""
@@ -100,7 +100,7 @@ class Steps:
             # Middleware may have rolled back the records that went well.
             run.ticket.conclude(
                 ending if given[0].outcome is DONE or run.handler.consuming else HAND_BACK,
-                0 if self._has_middleware else run.calls_done,
+                0 if self._may_roll_back else run.calls_done,
             )
         if self._services.storage or run.handler.redact or run.handler.home:
             _write_up(run, given, ending)

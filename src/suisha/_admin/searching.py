@@ -1,0 +1,82 @@
+"""Choosing records: by what the store indexes, and by text among the most recent of those."""
+
+import typing
+from datetime import datetime
+from typing import TypedDict
+
+from msgspec import Struct
+
+from .._core import checks
+from .._core.errors import ConfigError
+from .._core.records import JobRecord, Status
+from .._stores import entries
+from .._wire.text import dump
+from .records import Place, Records
+
+MOST_SEARCHED = 5000
+_AT_ONCE = 500
+
+
+class JobSearch(Struct, frozen=True, kw_only=True):
+    jobs: list[JobRecord]
+    searched: int
+    """How many records were looked at."""
+    cursor: str | None
+    """For `after`, if older records remain."""
+
+
+class Which(TypedDict, total=False):
+    status: Status | None
+    queue: str | None
+    name: str | None
+    since: datetime | None
+    until: datetime | None
+    after: str | None
+
+
+class Selection:
+    def __init__(
+        self,
+        status: Status | None = None,
+        queue: str | None = None,
+        name: str | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        after: str | None = None,
+    ) -> None:
+        if status is not None and status not in (known := typing.get_args(Status)):
+            raise ConfigError(f"No status {status!r:.100}. There are: {', '.join(known)}.")
+        bounds = [(entries.microseconds(checks.moment("until", until)), "")] if until else []
+        if after is not None:
+            time, _, id = str(after).partition(":")
+            if not (time.isascii() and time.isdecimal() and len(time) <= 16):
+                raise ConfigError(f"after={after!r:.100} is not the cursor of a record.")
+            bounds.append((int(time), id))
+        self._wanted = status, queue, name
+        self._since = checks.moment("since", since) if since else None
+        self._before: Place | None = min(bounds, default=None)
+
+    async def search(self, records: Records, text: str, limit: int) -> JobSearch:
+        limit = checks.count("limit", limit, most=MOST_SEARCHED)
+        # Arguments are searched as JSON, where a quote or a backslash is escaped.
+        needles = {text.casefold(), dump(text)[1:-1].casefold()}
+        found: list[JobRecord] = []
+        searched, before = 0, self._before
+        while searched < MOST_SEARCHED:
+            size = _AT_ONCE if text else min(limit - len(found) + 1, _AT_ONCE)
+            page, before = await records.page(self._wanted, self._since, before, size)
+            for record in page:
+                if len(found) == limit:
+                    return JobSearch(jobs=found, searched=searched, cursor=found[-1].cursor)
+                searched += 1
+                if not text or _mentions(record, needles):
+                    found.append(record)
+            if before is None:
+                break
+        return JobSearch(jobs=found, searched=searched, cursor=before and "{}:{}".format(*before))
+
+
+def _mentions(record: JobRecord, needles: set[str]) -> bool:
+    errors = [record.error, *(attempt.error for attempt in record.attempts)]
+    words = "\n".join(filter(None, [record.id, dump(record.arguments or ""), *errors])).casefold()
+    return any(needle in words for needle in needles)

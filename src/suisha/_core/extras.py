@@ -1,0 +1,21 @@
+"""The optional dependencies."""
+
+import importlib.util
+
+from .errors import ConfigError
+
+_MODULES = {
+    "alerts": ["apprise"],
+    "django": ["django"],
+    "redis": ["redis"],
+    "web": ["starlette", "jinja2", "uvicorn"],
+}
+
+
+class MissingExtra(ConfigError, ImportError):
+    pass
+
+
+def need(extra: str, feature: str) -> None:
+    if not all(map(importlib.util.find_spec, _MODULES[extra])):
+        raise MissingExtra(f'{feature} needs an extra. Run: pip install "suisha[{extra}]"')
