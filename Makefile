@@ -4,14 +4,14 @@ BENCH ?= throughput fifo stream start_up store
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check
 APT := $(if $(filter 0,$(shell id -u)),,sudo) env DEBIAN_FRONTEND=noninteractive apt-get -qq
-INSTALL_REDIS := $(if $(shell command -v brew),brew install redis,($(APT) update && $(APT) install -y redis-server))
+SYSTEM_INSTALL = $(if $(shell command -v brew),brew install $(1),($(APT) update && $(APT) install -y $(2)))
 
-.PHONY: demo test lint bench redis
+.PHONY: demo test lint bench redis chromium
 
 demo: $(VENV)/.runtime
 	$(BIN)/suisha demo
 
-test: lint redis
+test: lint redis chromium
 	$(BIN)/pytest -n 6
 
 lint: $(VENV)/.development
@@ -24,13 +24,16 @@ bench: $(VENV)/.development redis
 	for name in $(BENCH); do PYTHONPATH=tools $(BIN)/python -m benchmarks.$$name || exit; done
 
 redis:
-	@command -v redis-server >/dev/null || $(INSTALL_REDIS)
+	@command -v redis-server >/dev/null || $(call SYSTEM_INSTALL,redis,redis-server)
+
+chromium:
+	@command -v chromium >/dev/null || $(call SYSTEM_INSTALL,chromium,chromium)
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.runtime: pyproject.toml requirements-dev.txt | $(BIN)/pip
-	$(INSTALL) --constraint requirements-dev.txt --editable .
+	$(INSTALL) --constraint requirements-dev.txt --editable ".[web]"
 	touch $@
 
 $(VENV)/.development: pyproject.toml requirements-dev.txt | $(BIN)/pip

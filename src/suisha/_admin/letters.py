@@ -4,7 +4,7 @@ import base64
 import contextlib
 import os
 import re
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import Any, TypedDict
@@ -124,16 +124,19 @@ def arguments_of(letter: DeadLetter, plan: Plan) -> str:
     return "" if not handlers else redaction.redact(body, names).json if names else body
 
 
+def by_kind(letters: Iterable[DeadLetter]) -> list[list[DeadLetter]]:
+    """The largest group first, and in each the newest first."""
+    kinds = defaultdict[tuple[str | None, str], list[DeadLetter]](list)
+    for letter in sorted(letters, key=lambda letter: letter.sent_at, reverse=True):
+        pattern = re.sub(r"""'[^']*'|"[^"]*"|[\w-]*\d[\w.-]*""", "_", letter.error[:1000])
+        kinds[letter.name, pattern].append(letter)
+    return sorted(kinds.values(), key=len, reverse=True)
+
+
 def grouped(letters: Iterable[DeadLetter]) -> list[DeadGroup]:
-    """The largest first."""
-    counts, newest = Counter[tuple[str | None, str]](), {}
-    for letter in sorted(letters, key=lambda letter: letter.sent_at):
-        kind = letter.name, re.sub(r"""'[^']*'|"[^"]*"|[\w-]*\d[\w.-]*""", "_", letter.error)
-        counts[kind] += 1
-        newest[kind] = letter
     return [
-        DeadGroup(name=kind[0], error=newest[kind].error, count=count, newest=newest[kind])
-        for kind, count in counts.most_common()
+        DeadGroup(name=newest.name, error=newest.error, count=len(rest) + 1, newest=newest)
+        for newest, *rest in by_kind(letters)
     ]
 
 

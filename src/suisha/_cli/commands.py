@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from .._telemetry.formats import show_logs
-from . import checking, dead, jobs, loading, progress, queues, sending, stopping, worker
+from . import checking, dead, jobs, loading, progress, queues, sending, stopping, web, worker
 from .options import AppArgument, Broker, Concurrency, Queues
 
 cli = typer.Typer(
@@ -20,6 +20,7 @@ cli.add_typer(jobs.cli, name="jobs")
 cli.add_typer(dead.cli, name="dead")
 for command in (worker.worker, sending.enqueue, sending.send, checking.doctor, checking.infra):
     cli.command()(command)
+cli.command()(web.web)
 
 
 @cli.command()
@@ -51,7 +52,7 @@ def demo(
         float | None, typer.Option(min=0, help="Stop after this long, not at Ctrl-C.")
     ] = None,
 ) -> None:
-    """Watch sample jobs succeed, retry and fail, on the embedded broker."""
+    """Watch sample jobs succeed, retry and fail, on the embedded broker, with the dashboard."""
     stopping.exit_on_signals()
     from .demo import run
 

@@ -61,9 +61,13 @@ def users_traceback(
 ) -> tuple[type[BaseException], BaseException, TracebackType] | None:
     """`exc_info` that starts at the user's first frame; None if there is no such frame."""
     frames = error.__traceback__ if error else None
-    while frames and frames.tb_frame.f_code.co_filename.startswith(_OWN_CODE):
+    while frames and _is_own(frames.tb_frame.f_code.co_filename):
         frames = frames.tb_next
     return (type(error), error, frames) if error and frames else None
+
+
+def _is_own(filename: str) -> bool:
+    return filename.startswith(_OWN_CODE) and not filename.endswith("demo_shop.py")
 
 
 def span(seconds: float) -> str:

@@ -1,0 +1,70 @@
+"""A small shop's jobs: some slow, some flaky, and a few that cannot succeed."""
+
+import asyncio
+import itertools
+import math
+import time
+from collections.abc import AsyncIterator
+
+from .._app.app import App
+from .._core.retry import Retry, Snooze
+from .._worker.context import current
+
+_CITIES = ("Kyoto", "Lisbon", "Oslo", "Quito", "Accra")
+
+
+def shop(folder: str) -> App:
+    local = f"local:{folder}"
+    app = App(broker=local, store=local, queue_prefix="", queue_urls={}, large_payloads="")
+
+    @app.job(queue="emails")
+    async def send_receipt(order: int, to: str) -> None:
+        await asyncio.sleep(0.02 + order % 5 * 0.03)
+
+    @app.job(queue="emails")
+    async def ask_for_review(order: int) -> None:
+        await asyncio.sleep(0.03)
+
+    @app.job(queue="payments", retry=Retry(delay=2), redact=["card"])
+    def charge_card(order: int, cents: int, card: str) -> dict[str, object]:
+        time.sleep(0.05 + cents % 7 * 0.03)
+        if order % 11 == 2 and current().attempt == 1:
+            raise ConnectionError("the payment gateway hung up")
+        send_receipt.enqueue(order, f"customer{order}@example.com")
+        return {"charge": f"ch_{order:06}", "cents": cents}
+
+    @app.job(retry=Retry(attempts=2, delay=1))
+    def print_label(order: int, address: dict[str, str]) -> None:
+        _check_postcode(address["postcode"])
+
+    @app.job(queue="reports", cron="* * * * *")
+    async def sales_report() -> dict[str, int]:
+        for page in range(1, 41):
+            if current().stopping:
+                raise Snooze(0)
+            current().progress(page / 40, f"page {page} of 40")
+            await asyncio.sleep(1)
+        return {"pages": 40}
+
+    async def take_orders() -> None:
+        await sales_report.aenqueue()
+        for order in itertools.count(1):
+            postcode = "soon" if order % 60 == 1 else f"{10000 + order}"
+            await charge_card.aenqueue(order, 500 + order * 137 % 9000, "4242424242424242")
+            await print_label.aenqueue(order, {"city": _CITIES[order % 5], "postcode": postcode})
+            if order % 4 == 0:
+                await ask_for_review.using(delay=90).aenqueue(order)
+            await asyncio.sleep(0.6 + 0.3 * math.sin(order / 200))
+
+    @app.lifespan
+    async def open_shop() -> AsyncIterator[None]:
+        orders = asyncio.create_task(take_orders())
+        yield
+        orders.cancel()
+
+    return app
+
+
+def _check_postcode(postcode: str) -> None:
+    if not postcode.isdigit():
+        raise ValueError(f"{postcode!r} is not a postcode")

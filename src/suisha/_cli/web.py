@@ -1,0 +1,88 @@
+"""`suisha web`"""
+
+import contextlib
+import secrets
+import socket
+import threading
+from collections.abc import Iterator
+from typing import Annotated
+from urllib.parse import urlencode
+
+import typer
+from typer import Option
+
+from .._app.app import App
+from .._core.errors import ConfigError
+from .._telemetry.formats import show_logs
+from . import loading, stopping
+from .options import AppOption, Broker
+
+PORT = 8642
+_CLOSING_TIME = 5
+
+
+def web(
+    host: Annotated[str, Option(help="The address that it listens on.")] = "127.0.0.1",
+    port: Annotated[int, Option(min=0, max=65_535, help="0 takes any that is free.")] = PORT,
+    token: Annotated[
+        str | None, Option(envvar="SUISHA_TOKEN", help="Default: a new one, which is printed.")
+    ] = None,
+    read_only: Annotated[bool, Option("--read-only", help="Offer no actions.")] = False,
+    app: AppOption = None,
+    broker: Broker = None,
+) -> None:
+    """Serve the dashboard, and its JSON API under /api/."""
+    stopping.exit_on_signals()
+    loaded = loading.load(app, broker, optional=True)
+    show_logs()
+    loaded._wiring.plan()  # A wrong setting is better met here than on a page.
+    with serving(loaded, listen(host, port), token, read_only) as link:
+        typer.echo(f"The dashboard is at {link}")
+        threading.Event().wait()
+
+
+def listen(host: str, port: int) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        return socket.create_server((host, port), family=family)
+    except OSError as error:
+        raise ConfigError(
+            f"Cannot listen on {host} port {port}: {error.strerror}. Try another --host or --port."
+        ) from None
+
+
+@contextlib.contextmanager
+def serving(app: App, listener: socket.socket, token: str | None, read_only: bool) -> Iterator[str]:
+    """On a thread of its own. Gives the link, with the token only if that is a new one."""
+    with listener:
+        from ..web import Token, dashboard
+
+        secret = secrets.token_urlsafe(18) if token is None else token
+        site = dashboard(app, auth=Token(secret), read_only=read_only)
+        with on_thread(site, listener):
+            host, port, *_ = listener.getsockname()
+            host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+            query = f"?{urlencode({'token': secret})}" if token is None else ""
+            yield f"http://{f'[{host}]' if ':' in host else host}:{port}/{query}"
+
+
+@contextlib.contextmanager
+def on_thread(site: object, listener: socket.socket) -> Iterator[None]:
+    import uvicorn
+
+    config = uvicorn.Config(
+        site,  # type: ignore[arg-type]
+        log_config=None,
+        log_level="warning",
+        access_log=False,  # It would show the token of a link.
+        loop="asyncio",
+        timeout_graceful_shutdown=_CLOSING_TIME,
+    )
+    server = uvicorn.Server(config)
+    thread = threading.Thread(target=server.run, args=([listener],), name="suisha-web", daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        server.should_exit = True
+        thread.join(_CLOSING_TIME + 1)

@@ -1,0 +1,101 @@
+"""The JSON API. docs/dashboard.md lists its routes."""
+
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import asdict
+from starlette.requests import Request
+
+from .._admin.letters import DeadLetter, Where
+from . import _charts, _reading
+from ._desk import DEAD_ACTIONS, JOB_ACTIONS, Desk
+from ._pages import ChartFilter
+from ._reading import JobFilter, Refused
+
+
+class _Ids(Struct, forbid_unknown_fields=True):
+    ids: list[str]
+
+
+class _DeadFilter(Struct, forbid_unknown_fields=True):
+    ids: list[str] | None = None
+    job: str | None = None
+    error: str | None = None
+    all: bool = False
+
+
+async def jobs(desk: Desk, request: Request) -> object:
+    return await desk.search(_reading.query(request, JobFilter))
+
+
+async def job(desk: Desk, request: Request) -> object:
+    return await desk.job(request.path_params["id"])
+
+
+async def counts(desk: Desk, request: Request) -> object:
+    wanted = _reading.query(request, JobFilter)
+    return await desk.admin.acounts(queue=wanted.queue, name=wanted.name)
+
+
+async def history(desk: Desk, request: Request) -> object:
+    wanted = _reading.query(request, ChartFilter)
+    last, step = _reading.one_of(_charts.RANGES, wanted.range)
+    return await desk.admin.ahistory(last=last, step=step, queue=wanted.queue)
+
+
+async def workers(desk: Desk, request: Request) -> object:
+    return await desk.admin.aworkers()
+
+
+async def schedules(desk: Desk, request: Request) -> object:
+    return await desk.admin.aschedules()
+
+
+async def queues(desk: Desk, request: Request) -> object:
+    return await desk.depths.get()
+
+
+async def on_job(desk: Desk, request: Request) -> object:
+    id, action = request.path_params["id"], _action(request, *JOB_ACTIONS)
+    desk.may_act()
+    await desk.job(id)
+    for reason in (await desk.act_on_jobs(request, action, [id])).values():
+        raise Refused(409, reason)
+    return {"count": 1, "refused": {}}
+
+
+async def on_jobs(desk: Desk, request: Request) -> object:
+    action, ids = _action(request, *JOB_ACTIONS), (await _reading.json(request, _Ids)).ids
+    refusals = await desk.act_on_jobs(request, action, ids)
+    return {"count": len(set(ids)) - len(refusals), "refused": refusals}
+
+
+async def on_queue(desk: Desk, request: Request) -> object:
+    name = request.path_params["queue"]
+    await desk.set_paused(request, name, _action(request, "pause", "resume") == "pause")
+    return await desk.queue(name)
+
+
+async def on_dead(desk: Desk, request: Request) -> object:
+    name, action = request.path_params["queue"], _action(request, "read", *DEAD_ACTIONS)
+    if action == "read":
+        listing = await desk.read_dead(request, name)
+        return asdict(listing) | {"letters": [_shown(desk, each, name) for each in listing.letters]}
+    desk.may_act()
+    wanted = await _reading.json(request, _DeadFilter)
+    if wanted.all == bool(wanted.ids or wanted.job or wanted.error):
+        raise Refused(400, 'Give "ids", "job" or "error" for some of them, or else "all": true.')
+    where = Where(ids=wanted.ids, job=wanted.job, error=wanted.error)
+    return await desk.act_on_dead(request, action, name, **where)
+
+
+def _shown(desk: Desk, letter: DeadLetter, queue: str) -> dict[str, Any]:
+    """Without its body, which may hold what is redacted."""
+    facts = {name: getattr(letter, name) for name in ("id", "name", "error", "group", "sent_at")}
+    return facts | {"arguments": desk.arguments_of(letter, queue)}
+
+
+def _action(request: Request, *known: str) -> str:
+    if (action := str(request.path_params["action"])) not in known:
+        raise Refused(404, f"No action {action!r:.100}. There are: {', '.join(known)}.")
+    return action

@@ -1,0 +1,41 @@
+"""What the overview puts first."""
+
+from collections.abc import Container, Iterator, Sequence
+from typing import NamedTuple
+
+from .._admin.queues import QueueRecord
+from .._core.records import WorkerRecord
+from ._formats import counted
+
+
+class Alert(NamedTuple):
+    level: str
+    text: str
+    path: str
+
+
+def alerts(
+    queues: Sequence[QueueRecord],
+    growing: Container[str],
+    workers: Sequence[WorkerRecord] | None,
+    active: Container[str],
+) -> list[Alert]:
+    """`active` queues have finished runs lately, if only on Lambda, which leaves no worker."""
+    served = {name for worker in workers or () for name in worker.queues}
+
+    def about(queue: QueueRecord) -> Iterator[Alert]:
+        name, waiting = queue.name, counted(queue.ready, "message")
+        if queue.error:
+            yield Alert("failed", f"{name} cannot be read. {queue.error}", "/queues")
+        if queue.dead:
+            dead = counted(queue.dead, "dead letter")
+            yield Alert("failed", f"{name} has {dead}.", f"/dead/{name}")
+        if queue.paused:
+            yield Alert("retrying", f"{name} is paused, with {waiting} waiting.", "/queues")
+        elif queue.ready and not (queue.in_flight or name in served or name in active):
+            if name in growing:
+                yield Alert("failed", f"{name} is growing with no worker: {waiting}.", "/workers")
+            elif workers is not None:
+                yield Alert("retrying", f"{name} has {waiting} and no worker.", "/workers")
+
+    return sorted((alert for queue in queues for alert in about(queue)), key=lambda a: a.level)

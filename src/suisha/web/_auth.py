@@ -1,0 +1,80 @@
+"""The three ways to tell who is asking."""
+
+import base64
+import hashlib
+import hmac
+import inspect
+from collections.abc import Awaitable, Callable
+
+from starlette.concurrency import run_in_threadpool
+from starlette.requests import Request
+from starlette.responses import Response
+
+from .._core.errors import ConfigError
+
+Verdict = bool | str | Response | None
+"""True or the user's name lets a request in, and a response is sent in its place."""
+Callback = Callable[[Request], Verdict | Awaitable[Verdict]]
+
+
+class Token:
+    """One shared secret. A browser signs in with it, and a program sends it as a bearer token."""
+
+    def __init__(self, token: str) -> None:
+        self._token = _secret("The token", token).strip()
+        self._pass = self._derived("pass")
+        # Cookies ignore the port, so two dashboards on one host need different names.
+        self._cookie = f"suisha-{self._derived('cookie')[:4]}"
+
+    def _identify(self, request: Request) -> Verdict:
+        scheme, _, given = request.headers.get("authorization", "").partition(" ")
+        if scheme.lower() == "bearer" and self._is(given):
+            return "a token holder"
+        return _same(request.cookies.get(self._cookie, ""), self._pass) and "a token holder"
+
+    def _is(self, given: str) -> bool:
+        return _same(given.strip(), self._token)
+
+    def _derived(self, purpose: str) -> str:
+        return hmac.new(self._token.encode(), purpose.encode(), hashlib.sha256).hexdigest()
+
+
+class Basic:
+    """HTTP basic authentication, for one user."""
+
+    def __init__(self, username: str, password: str) -> None:
+        self._name = _secret("The username", username)
+        login = f"{username}:{_secret('The password', password)}"
+        self._encoded = base64.b64encode(login.encode()).decode()
+
+    def _identify(self, request: Request) -> Verdict:
+        scheme, _, given = request.headers.get("authorization", "").partition(" ")
+        return scheme.lower() == "basic" and _same(given.strip(), self._encoded) and self._name
+
+
+Auth = Token | Basic | Callback
+
+
+def checked(auth: object) -> None:
+    if not (isinstance(auth, Token | Basic) or (callable(auth) and not inspect.isclass(auth))):
+        raise ConfigError(
+            "The dashboard can delete messages, so it needs auth: Token(...), Basic(...), or a "
+            "function from the request to True or False."
+        )
+
+
+async def identify(auth: Auth, request: Request) -> Verdict:
+    if isinstance(auth, Token | Basic):
+        return auth._identify(request)
+    verdict = await run_in_threadpool(auth, request)
+    return await verdict if inspect.isawaitable(verdict) else verdict
+
+
+def _secret(what: str, value: str) -> str:
+    if not isinstance(value, str) or not value.strip():
+        raise ConfigError(f"{what} must be a string that is not empty. Is its variable set?")
+    return value
+
+
+def _same(given: str, secret: str) -> bool:
+    return hmac.compare_digest(given.encode(errors="replace"), secret.encode())

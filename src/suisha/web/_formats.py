@@ -1,0 +1,81 @@
+"""How values are worded on a page."""
+
+import re
+from collections.abc import Callable
+from datetime import UTC, datetime
+from typing import Any
+
+import msgspec
+from markupsafe import Markup
+
+from .._wire.text import dump
+
+_FRAME = re.compile(r'\s*File "')
+
+
+def number(value: float | None) -> str:
+    return "\u2013" if value is None else f"{value:,.0f}"
+
+
+def duration(seconds: float | None) -> str:
+    if seconds is None:
+        return "\u2013"
+    if seconds < 0.9995:
+        return "<1 ms" if seconds < 0.001 else f"{seconds * 1000:.0f} ms"
+    for unit, size, limit in (("s", 1, 90), ("min", 60, 90), ("h", 3600, 48)):
+        if seconds / size < limit:
+            return f"{round(seconds / size, 1):g} {unit}"
+    return f"{round(seconds / 86_400, 1):g} d"
+
+
+def percent(share: float | None) -> str:
+    return "\u2013" if share is None else f"{share * 100:.3g}%"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def when(moment: datetime | None, style: str = "relative") -> Markup:
+    """In UTC, until the page's script has put it in the reader's zone."""
+    if moment is None:
+        return Markup("\u2013")
+    utc = moment.astimezone(UTC)
+    return Markup('<time datetime="{}" data-style="{}">{}</time>').format(
+        utc.isoformat(timespec="milliseconds"), style, f"{utc:%Y-%m-%d %H:%M:%S} UTC"
+    )
+
+
+def pretty(value: object) -> str:
+    return value if isinstance(value, str) else msgspec.json.format(dump(value))
+
+
+def brief(arguments: object) -> str:
+    """On one line, as in a call."""
+    if isinstance(arguments, dict):
+        return clip(", ".join(f"{name}={dump(value)}" for name, value in arguments.items()), 160)
+    return clip(arguments if isinstance(arguments, str) else dump(arguments), 160)
+
+
+def clip(words: str, most: int) -> str:
+    return words if len(words) <= most else words[: most - 1] + "…"
+
+
+def traceback_lines(traceback: str) -> list[tuple[str, str]]:
+    """Each line with its kind: a frame of the user's or of a library, code, or the error."""
+    lines, frame = [], ""
+    for line in traceback.splitlines():
+        if _FRAME.match(line):
+            kind = frame = "library" if "-packages" in line or "/lib/python" in line else "frame"
+        elif line.startswith((" ", "Traceback (")):
+            kind = "code" if frame == "frame" and line.startswith(" ") else "library"
+        else:
+            kind = "raised"
+        lines.append((kind, line))
+    return lines
+
+
+FILTERS: dict[str, Callable[..., Any]] = {
+    each.__name__: each
+    for each in (number, duration, percent, counted, when, pretty, brief, clip, traceback_lines)
+}

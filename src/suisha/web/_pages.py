@@ -1,0 +1,144 @@
+"""The pages that only look."""
+
+import asyncio
+from collections.abc import Coroutine, Sequence
+from typing import Any, TypeVar
+
+from msgspec import Struct
+from starlette.requests import Request
+from starlette.responses import RedirectResponse, Response
+
+from .._admin.queues import QueueRecord
+from .._core.errors import BrokerError, StoreError
+from .._stores import entries
+from . import _attention, _charts, _reading, _writing
+from ._desk import Desk
+from ._reading import JobFilter
+
+T = TypeVar("T")
+
+_LATELY = 300
+
+
+class ChartFilter(Struct):
+    range: str = "hour"
+    queue: str | None = None
+
+
+class View:
+    """One page in the making. What cannot be read is left out, and a banner says why."""
+
+    def __init__(self, desk: Desk, request: Request) -> None:
+        self.desk = desk
+        self.request = request
+        self._outages: dict[str, str] = {}
+
+    async def stored(self, reading: Coroutine[Any, Any, T]) -> T | None:
+        """None without a store, or while it is down."""
+        try:
+            if self.desk.has_store:
+                return await reading
+            reading.close()
+        except StoreError as error:
+            self._outages["The store is down. Work goes on, but its records are missing."] = str(
+                error
+            )
+        return None
+
+    async def queues(self) -> list[QueueRecord]:
+        try:
+            return await self.desk.depths.get()
+        except BrokerError as error:
+            self._outages["The broker cannot be read."] = str(error)
+            return []
+
+    async def waits(self, queues: Sequence[QueueRecord]) -> dict[str, float]:
+        """The mean waiting time of each queue that has finished runs lately."""
+        history = self.desk.admin.ahistory
+        readings = [self.stored(history(last=_LATELY, queue=queue.name)) for queue in queues]
+        means = {
+            queue.name: _charts.mean(points, [point.waiting_time for point in points])
+            for queue, points in zip(queues, await asyncio.gather(*readings), strict=True)
+            if points
+        }
+        return {name: mean for name, mean in means.items() if mean is not None}
+
+    def show(self, template: str, /, **facts: Any) -> Response:
+        return _writing.page(self.request, template, desk=self.desk, outages=self._outages, **facts)
+
+
+async def overview(view: View) -> Response:
+    admin, wanted = view.desk.admin, _reading.query(view.request, ChartFilter)
+    last, step = _reading.one_of(_charts.RANGES, wanted.range)
+    counts, points, workers, (queues, waits) = await asyncio.gather(
+        view.stored(admin.acounts(queue=wanted.queue)),
+        view.stored(admin.ahistory(last=last, step=step, queue=wanted.queue)),
+        view.stored(admin.aworkers()),
+        _queues_and_waits(view),
+    )
+    return view.show(
+        "overview",
+        wanted=wanted,
+        ranges=_charts.RANGES,
+        counts=counts,
+        charts=points and _charts.of(points),
+        queues=queues,
+        waits=waits,
+        alerts=_attention.alerts(queues, view.desk.depths.growing, workers, waits),
+    )
+
+
+async def jobs(view: View) -> Response:
+    desk, wanted = view.desk, _reading.query(view.request, JobFilter)
+    exact, found, counts, kinds = await asyncio.gather(
+        view.stored(desk.admin.ajob(wanted.q)),
+        view.stored(desk.search(wanted)),
+        view.stored(desk.admin.acounts(queue=wanted.queue, name=wanted.name)),
+        view.stored(desk.kinds()),
+    )
+    if exact:
+        return RedirectResponse(_writing.link(view.request, f"/jobs/{exact.id}"), 303)
+    return view.show(
+        "jobs",
+        wanted=wanted,
+        found=found,
+        counts=counts,
+        queues=sorted({queue for queue, _ in kinds or ()} | {wanted.queue or ""} - {""}),
+        names=sorted(({name for _, name in kinds or ()} | {wanted.name or ""}) - {""}),
+        spans=_reading.SPANS,
+    )
+
+
+async def job(view: View) -> Response:
+    record = await view.stored(view.desk.job(view.request.path_params["id"]))
+    return view.show("job", job=record, limits=entries)
+
+
+async def queues(view: View) -> Response:
+    found, waits = await _queues_and_waits(view)
+    return view.show("queues", queues=found, waits=waits)
+
+
+async def dead(view: View) -> Response:
+    return view.show("dead", queues=await view.queues())
+
+
+async def dead_of_queue(view: View) -> Response:
+    queue = await view.desk.queue(view.request.path_params["queue"])
+    return view.show("dead_of_queue", queue=queue, listing=None)
+
+
+async def workers(view: View) -> Response:
+    return view.show("workers", workers=await view.stored(view.desk.admin.aworkers()))
+
+
+async def schedules(view: View) -> Response:
+    admin = view.desk.admin
+    found = await view.stored(admin.aschedules())
+    lasts = [view.stored(admin.ajob(each.last_id or "")) for each in found or ()]
+    return view.show("schedules", schedules=found, lasts=await asyncio.gather(*lasts))
+
+
+async def _queues_and_waits(view: View) -> tuple[list[QueueRecord], dict[str, float]]:
+    found = await view.queues()
+    return found, await view.waits(found)

@@ -1,0 +1,99 @@
+"""Responses: pages, JSON, redirects that carry a notice, and the assets."""
+
+import base64
+import hashlib
+from http import HTTPStatus
+from importlib import resources
+from typing import Any
+from urllib.parse import quote, unquote, urlencode
+
+import jinja2
+import msgspec
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, RedirectResponse, Response
+
+from . import _formats, _reading
+
+_TYPES = {
+    "dashboard.css": "text/css",
+    "dashboard.js": "text/javascript",
+    "icon.svg": "image/svg+xml",
+}
+_ASSETS = {
+    name: (resources.files(__package__) / "static" / name).read_text("utf-8") for name in _TYPES
+}
+_VERSION = hashlib.sha256("".join(_ASSETS.values()).encode()).hexdigest()[:12]
+_STYLE = _ASSETS["dashboard.css"]
+STYLE_HASH = f"sha256-{base64.b64encode(hashlib.sha256(_STYLE.encode()).digest()).decode()}"
+"""A refusal carries the style sheet inline, since its reader may not fetch anything."""
+
+_NOTICE = "suisha-notice"
+
+_templates = jinja2.Environment(
+    loader=jinja2.PackageLoader(str(__package__)),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_templates.filters.update(_formats.FILTERS)
+
+
+def link(request: Request, path: str = "/", /, **query: object) -> str:
+    given = urlencode({name: value for name, value in query.items() if value})
+    return quote(_reading.root(request) + path) + (f"?{given}" if given else "")
+
+
+def page(request: Request, template: str, status: int = 200, /, **facts: Any) -> Response:
+    """A notice is shown once, and a live update must not be the one to use it up."""
+    notice = "" if "x-suisha-live" in request.headers else request.cookies.get(_NOTICE, "")
+    html = _templates.get_template(f"{template}.html").render(
+        link=lambda path="/", /, **query: link(request, path, **query),
+        here=_reading.path(request),
+        query=dict(request.query_params),
+        notice=unquote(notice),
+        version=_VERSION,
+        **facts,
+    )
+    response = HTMLResponse(html.encode(errors="replace"), status)
+    if notice:
+        set_cookie(request, response, _NOTICE, "", 0)
+    return response
+
+
+def json(value: object, status: int = 200) -> Response:
+    return Response(msgspec.json.encode(value), status, media_type="application/json")
+
+
+def refusal(request: Request, status: int, message: str, *, asks_token: bool = False) -> Response:
+    """It shows nothing of the app."""
+    if _reading.is_for_api(request):
+        return json({"error": message}, status)
+    title = "Sign in" if asks_token else HTTPStatus(status).phrase
+    facts = {"title": title, "message": message, "asks_token": asks_token, "style": _STYLE}
+    return page(request, "refusal", status, **facts)
+
+
+def own(request: Request, back: str) -> str:
+    """A path and query from a form, as a link that cannot lead out of the dashboard."""
+    path, _, query = back.partition("?")
+    return f"{link(request, '/' + path.lstrip('/'))}?{quote(query, safe='=&%+')}".removesuffix("?")
+
+
+def redirect(request: Request, back: str, notice: str) -> Response:
+    response = RedirectResponse(own(request, back), 303)
+    set_cookie(request, response, _NOTICE, quote(notice[:300], errors="replace"), 30)
+    return response
+
+
+def set_cookie(request: Request, response: Response, name: str, value: str, life: int) -> None:
+    path, secure = quote(_reading.root(request)) or "/", request.url.scheme == "https"
+    response.set_cookie(name, value, life, path=path, secure=secure, httponly=True, samesite="lax")
+
+
+async def asset(request: Request) -> Response:
+    if (name := request.path_params["name"]) not in _ASSETS:
+        raise _reading.Refused(404)
+    headers = {"cache-control": "private, max-age=31536000, immutable"}
+    return Response(_ASSETS[name], headers=headers, media_type=_TYPES[name])
