@@ -2,6 +2,8 @@
 
 const REFRESH_EVERY = 2000;
 const all = (selector, root = document) => [...root.querySelectorAll(selector)];
+// A form's own `id` is hidden by any field of that name.
+const idOf = (node) => node.getAttribute?.("id");
 
 // Times
 
@@ -46,15 +48,15 @@ function morph(old, fresh) {
     if (name === "open" || value === old.getAttribute(name)) continue;
     value === null ? old.removeAttribute(name) : old.setAttribute(name, value);
   }
-  const wanted = new Set([...fresh.children].map((child) => child.id));
+  const wanted = new Set([...fresh.children].map((child) => idOf(child)));
   const kept = new Map();
-  for (const child of [...old.children].filter((child) => child.id)) {
-    wanted.has(child.id) ? kept.set(child.id, child) : child.remove();
+  for (const child of [...old.children].filter((child) => idOf(child))) {
+    wanted.has(idOf(child)) ? kept.set(idOf(child), child) : child.remove();
   }
   let place = old.firstChild;
   for (const child of [...fresh.childNodes]) {
-    const fits = place && !place.id && place.nodeName === child.nodeName;
-    const twin = child.id ? kept.get(child.id) : fits && place;
+    const fits = place && !idOf(place) && place.nodeName === child.nodeName;
+    const twin = idOf(child) ? kept.get(idOf(child)) : fits && place;
     if (twin && twin === place) place = place.nextSibling;
     else old.insertBefore(twin || child, place);
     if (twin) morph(twin, child);
@@ -92,9 +94,9 @@ async function refresh() {
   if (!response.ok) return showState(response.status === 404 ? "Gone" : "Offline");
   const page = new DOMParser().parseFromString(await response.text(), "text/html");
   localise(page);
-  const parts = all("[data-live], [data-part]").filter((part) => page.getElementById(part.id));
+  const parts = all("[data-live], [data-part]").filter((part) => page.getElementById(idOf(part)));
   const free = parts.filter((part) => isOn && !isInUse(part));
-  for (const part of free) morph(part, page.getElementById(part.id));
+  for (const part of free) morph(part, page.getElementById(idOf(part)));
   if (isOn) showState(!parts.length ? "Offline" : free.length < parts.length ? "Held" : "Live");
 }
 

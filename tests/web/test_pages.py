@@ -1,0 +1,158 @@
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from suisha import App, Retry
+from suisha._admin import searching
+from tests.support import depth, job_body, put, wait_for, working
+
+ONCE = Retry(attempts=1)
+PAGES = (
+    "/",
+    "/?range=week",
+    "/jobs",
+    "/queues",
+    "/dead",
+    "/dead/default",
+    "/workers",
+    "/schedules",
+)
+
+
+def test_refreshing_receives_nothing_and_shares_the_depths(lab, redis, serve):
+    app = App()
+    app.job(name="job")(lambda: None).enqueue()
+    lab.fill("default-dead", ["dead"])
+    site = serve(app)
+    lab.requests(reset=True)
+    began = time.monotonic()
+    with ThreadPoolExecutor(4) as tabs:
+        assert all(page.ok for page in tabs.map(site.get, PAGES * 20))
+    readings, made = (time.monotonic() - began) // 5 + 1, lab.requests()
+    assert (list(made), made["GetQueueAttributes"] <= 3 * readings) == (
+        ["GetQueueAttributes"],
+        True,
+    )
+    assert "default has 1 message and no worker." in site.get("/").text
+
+
+def test_with_no_store_it_shows_queues_and_dead_letters(app, lab, serve):
+    app.job(name="job", redact=["pin"])(lambda pin: None)
+    lab.fill("default-dead", [job_body("job", pin="hunter2")] * 3)
+    site = serve(app)
+    pages = {path: site.get(path).text for path in PAGES}
+    assert "default has 3 dead letters." in pages["/"]
+    assert all("SUISHA_STORE" in pages[path] for path in ("/", "/jobs", "/workers", "/schedules"))
+    assert (site.get("/api/queues").json()[0]["dead"], site.get("/api/jobs").status_code) == (
+        3,
+        409,
+    )
+    api = "/api/queues/default/dead"
+    for read in (site.post("/dead/default", data={"action": "read"}), site.post(f"{api}/read")):
+        assert ("[redacted]" in read.text, "hunter2" in read.text) == (True, False)
+    confirmed = time.time()
+    time.sleep(0.01)
+    lab.fill("default-dead", ["died since"])
+    done = site.post("/dead/default", data={"action": "delete", "confirmed": confirmed})
+    assert "3 dead letters deleted." in done.text
+    assert site.post(f"{api}/redrive", json={}).status_code == 400
+    assert site.post(f"{api}/redrive", json={"all": True}).json()["count"] == depth(app) == 1
+
+
+def test_the_api_lists_searches_and_acts(stored, serve):
+    @stored.job(retry=ONCE)
+    def job(text: str):
+        raise ValueError("no luck")
+
+    ids = [job.enqueue(f'say "{n}" 水').id for n in range(5)]
+    stored.drain(max_messages=5)
+    site = serve(stored)
+    first = site.get("/api/jobs?status=failed&limit=3&last=1h").json()
+    rest = site.get("/api/jobs", params={"after": first["cursor"]}).json()
+    assert (sorted(j["id"] for j in first["jobs"] + rest["jobs"]), rest["cursor"]) == (
+        sorted(ids),
+        None,
+    )
+    found = site.get("/api/jobs", params={"q": 'SAY "3" 水'}).json()
+    assert ([each["id"] for each in found["jobs"]], found["searched"]) == ([ids[3]], 5)
+    assert site.get("/jobs", params={"q": f" {ids[0]} "}).url.endswith(f"/jobs/{ids[0]}")
+    retried = site.post("/api/jobs/retry", json={"ids": [*ids[:2], "nothing"]}).json()
+    assert (retried["count"], list(retried["refused"]), depth(stored)) == (2, ["nothing"], 2)
+    steps = [(ids[0], "delete"), (ids[0], "cancel"), (ids[0], "delete"), (ids[0], "retry")]
+    statuses = [site.post(f"/api/jobs/{id}/{action}").status_code for id, action in steps]
+    counts = site.get("/api/counts").json()
+    assert (statuses, counts["failed"], counts["cancelled"]) == ([409, 200, 200, 404], 3, 0)
+    assert site.post("/api/queues/default/pause").json()["paused"]
+    assert sum(point["failed"] for point in site.get("/api/history?range=day").json()) == 5
+
+
+def test_a_search_is_bounded_says_so_and_can_go_on(local, serve, monkeypatch):
+    monkeypatch.setattr(searching, "MOST_SEARCHED", 500)
+    job = local.job(name="job")(lambda text: None)
+    oldest = job.enqueue("needle")
+    local.enqueue_many(job.prepare("hay") for _ in range(600))
+    assert "Searched the most recent 500 jobs" in serve(local).get("/jobs?q=needle").text
+    older = local.admin.search("needle", after=local.admin.search("needle").cursor)
+    assert ([each.id for each in older.jobs], older.cursor) == ([oldest.id], None)
+
+
+def test_workers_and_schedules_show_what_runs_and_when(local, clock, serve):
+    local.job(name="nightly", cron="0 3 * * *")(lambda: time.sleep(3))
+    site = serve(local)
+    with working(local, grace=10):
+        wait_for(local.admin.workers)
+        time.sleep(0.5)
+        assert site.get("/api/schedules").json()[0]["last_at"] is None
+        clock.skip(86_400)
+        [schedule] = wait_for(lambda: [each for each in local.admin.schedules() if each.last_id])
+        wait_for(lambda: f"/jobs/{schedule.last_id}" in site.get("/workers").text)
+    assert (schedule.next_at - schedule.last_at).total_seconds() == 86_400
+    assert f"/jobs/{schedule.last_id}" in site.get("/schedules").text
+
+
+def test_what_is_huge_is_cut_with_a_note_and_any_id_has_a_page(local, serve):
+    @local.job(retry=ONCE)
+    def job(text: str):
+        raise ValueError(text)
+
+    put(local, "default", job_body("job", {"id": "a/b?c#d 水"}, text="x" * 500_000))
+    local.drain(max_messages=1)
+    page = serve(local).get("/jobs", params={"q": "a/b?c#d 水"}).text
+    assert (page.count("Cut: the store keeps"), len(page) < 30_000) == (2, True)
+
+
+def test_a_growing_queue_with_no_worker_comes_first(app, lab, serve, monkeypatch):
+    monkeypatch.setattr("suisha.web._depths._FRESH_FOR", 0)
+    queue, site = app.queue("default"), serve(app)
+    assert "no worker" not in site.get("/").text
+    queue.send("more")
+    wait_for(lambda: "default is growing with no worker: 1 message." in site.get("/").text)
+
+
+BAD = {
+    "/jobs/nothing": 404,
+    "/jobs/%00%ff": 404,
+    "/jobs?status=done": 400,
+    "/jobs?stauts=failed": 400,
+    "/jobs?after=page-2": 400,
+    "/jobs?since=2026-01-01T00:00:00": 400,
+    "/jobs?since=0001-01-01T00:00:00Z": 400,
+    "/jobs?last=ever": 400,
+    "/jobs?limit=100000": 400,
+    "/jobs?q=" + "x" * 501: 400,
+    "/dead/nothing": 404,
+    "/static/..%2f__init__.py": 404,
+    "/nothing": 404,
+    "/?range=decade": 400,
+}
+
+
+@pytest.mark.parametrize("prefix", ["", "/api"])
+def test_bad_input_gets_a_plain_refusal(local, serve, prefix):
+    site = serve(local)
+    bad = {path: status for path, status in BAD.items() if not prefix or "/jobs" in path}
+    assert {path: site.get(prefix + path).status_code for path in bad} == bad
+    target = prefix + "/jobs" + "/retry" * bool(prefix)
+    bodies = [b"", b"\xff[", b"[" * 10_000, b"x" * 2_100_000]
+    assert [site.post(target, data=body).status_code for body in bodies] == [400, 400, 400, 413]
