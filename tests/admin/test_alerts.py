@@ -107,3 +107,17 @@ def test_a_messages_text_pings_no_one_adds_no_header_and_stays_redacted(lab, pro
     text = mail.get_payload(decode=True).decode()
     assert (mail["Bcc"], "channel" in text, "[redacted]" in text) == (None, True, True)
     assert not re.search(r"<|@|hush|^Bcc", text, re.MULTILINE)
+
+
+def test_dying_again_after_a_redrive_is_news_and_a_broken_url_repeats_nothing(
+    lab, redis, project, webhook
+):
+    broken = ["--notify", f"json://127.0.0.1:{free_port()}/secret"]
+    lab.fill("default-dead", ["a", "b"])
+    for _ in range(2):
+        assert "URL 2" in watch(project, webhook.url, *broken, status=1)
+    App().admin.dead("default").redrive()
+    lab.fill("default-dead", ["a", "b"])
+    watch(project, webhook.url)
+    assert [alert["message"].partition(",")[0] for alert in webhook.received] == ["2 new"] * 2
+    assert "secret" not in watch(project, "https://127.0.0.1:1/hook/secret", status=1)

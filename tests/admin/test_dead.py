@@ -5,7 +5,8 @@ import time
 import pytest
 
 from suisha import ArgumentError, BrokerError, ConfigError, Retry, SuishaError, current
-from suisha._core.sqs import Attribute, Depth, Outgoing
+from suisha._core.clock import Clock
+from suisha._core.sqs import Attribute, Depth, Outgoing, QueueInfo
 from tests.support import broker_of, depth, job_body, on_io, put, take, working
 
 ONCE = Retry(attempts=1)
@@ -128,3 +129,43 @@ def test_a_cancelled_job_that_is_retried_runs_once(local):
     local.admin.retry(handle.id)
     local.drain()
     assert (runs, handle.status(), depth(local)) == ([1], "success", 0)
+
+
+def test_a_shared_dead_letter_queue_gives_each_its_own(lab, app):
+    for name in ("a", "b"):
+        lab.create(name)
+        app.queue(name, dead_letters="default-dead")
+        app.consumer(name, name=name, retry=ONCE)(lambda body: 1 / 0)
+        put(app, name, f"from {name}")
+    app.drain(max_messages=2)
+    put(app, "default-dead", "from who knows")
+    assert app.admin.dead("a").redrive().count == 1
+    assert [(d.body, dict(d.attributes)) for d in take(app, "a", 1)] == [("from a", {})]
+    assert [letter.body for letter in app.admin.dead("b").list().letters] == ["from b"]
+
+
+def test_what_the_broker_moved_goes_back_only_to_its_source(either):
+    broker = broker_of(either)
+    for name in ("a", "default"):
+        on_io(broker.configure(name, QueueInfo(dead_letters="default-dead", max_receives=1)))
+        put(either, name, f"from {name}")
+        for _ in range(2):
+            on_io(broker.receive(name, 1, 0, 0, asyncio.Event()))
+    assert (depth(either, "default-dead"), either.admin.dead("default").redrive().count) == (2, 1)
+    assert [d.body for d in take(either, "default", 1)] == ["from default"]
+
+
+def test_a_host_with_a_slow_clock_still_sees_recent_ones(app, lab, monkeypatch):
+    lab.fill("default-dead", ["recent"])
+    real = time.time
+    monkeypatch.setattr(time, "time", lambda: real() - 120)
+    app._wiring.clock = Clock(time.time)
+    assert len(app.admin.dead("default").list().letters) == 1
+
+
+def test_a_listing_redacts_and_an_age_needs_its_unit(lab, project):
+    project.write("app.job(name='job', redact=['pin'])(lambda pin: None)")
+    lab.fill("default-dead", [job_body("job", pin="hunter2")])
+    listing = project.suisha("dead", "list", "default", "--json", "--app", "jobs:app")
+    assert json.loads(listing)["letters"][0]["body"] == '{"pin":"[redacted]"}'
+    assert "not an age" in project.suisha("dead", "delete", "default", "--older-than", 7, status=2)

@@ -141,7 +141,7 @@ def test_json_logs_say_which_job_a_line_comes_from(local_broker, project):
 
 
 IN_PROCESS = """
-    import ctypes
+    import ctypes, subprocess
 
     app.queue("default", visibility=2)
     app.on("failed")(lambda event: note("hook", type(event.error).__name__))
@@ -158,6 +158,10 @@ IN_PROCESS = """
             ctypes.PyDLL(None).sleep(6)
         elif how == "crash":
             os._exit(7)
+        elif how == "start and hog":
+            subprocess.Popen(["sleep", "60"])
+            note("started")
+            ctypes.PyDLL(None).sleep(60)
         elif how == "raise":
             raise KeyError("no luck")
         elif how == "wait":
@@ -210,3 +214,14 @@ def test_a_process_job_hears_of_a_stop_and_is_never_orphaned(local_broker, proje
     worker.wait(30)
     gone(children)
     assert (depth(local_broker), handle.status() == "scheduled") == (1, number == signal.SIGTERM)
+
+
+def test_a_killed_worker_takes_a_hog_and_its_subprocess_along(local_broker, project):
+    project.write(IN_PROCESS)
+    local_broker.remote("job").enqueue(how="start and hog")
+    worker = project.worker()
+    wait_for(lambda: project.notes("started"))
+    children = psutil.Process(worker.pid).children(recursive=True)
+    assert "sleep" in [child.name() for child in children]
+    worker.kill()
+    gone(children)

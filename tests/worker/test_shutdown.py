@@ -93,21 +93,31 @@ def test_a_second_signal_exits_at_once(lab, project):
     assert worker.wait(20) == 130
 
 
-@pytest.mark.parametrize("moment", ["starting", "idle", "busy", "demo"])
+@pytest.mark.parametrize("moment", ["starting", "idle", "busy", "demo", "many", "watch", "web"])
 def test_a_signal_to_the_group_ends_pid_1_cleanly(project, moment):
     """Where the machine allows no new PID namespace, the same runs under an ordinary PID."""
     before = AS_PID_1 if os.system(f"{' '.join(AS_PID_1)} true 2>/dev/null") == 0 else ()
     project.write(SLEEPERS + "\n    note('import'); time.sleep(float(os.getenv('SLOW', 0)))")
     if moment == "busy":
         App(broker="local").remote("awaited").enqueue(seconds=1)
-    command = ["demo"] if moment == "demo" else ["worker", "jobs:app", "--broker", "local"]
+    command = {
+        "demo": ["demo"],
+        "many": ["worker", "jobs:app", "--processes", 2],
+        "watch": ["dead", "watch", "default", "--notify", "json://127.0.0.1:9"],
+        "web": ["web", "--port", 0],
+    }.get(moment, ["worker", "jobs:app"])
     slow = "600" if moment == "starting" else "0"
-    process = project.start("-m", "suisha", *command, before=before, SLOW=slow)
+    process = project.start(
+        "-m", "suisha", *command, before=before, SLOW=slow, SUISHA_BROKER="local"
+    )
     wait_for(
         {
             "starting": project.notes,
             "idle": lambda: 'Queue "' in process.output(),
             "busy": lambda: project.notes("start"),
+            "many": lambda: process.output().count('Queue "') == 2,
+            "watch": lambda: "Watching" in process.output(),
+            "web": lambda: "http://" in process.output(),
             "demo": lambda: "succeeded" in process.output(),
         }[moment]
     )

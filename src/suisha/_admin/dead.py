@@ -1,6 +1,7 @@
 """One queue's dead letters: looking at them, sending them back, and deleting them."""
 
 import asyncio
+import contextlib
 import math
 import time
 from collections.abc import Coroutine, Iterable, Sequence
@@ -11,12 +12,13 @@ from msgspec import Struct
 
 from .._core import checks, io, sqs
 from .._core.batcher import PATIENCE
-from .._core.errors import BrokerError, ConfigError
+from .._core.errors import BrokerError, ConfigError, StoreError
 from .._core.sqs import Delivery
 from .._producer.bulk import Bulk
 from .._producer.parcel import Parcel
 from .._producer.producer import Producer
 from .._wire import lines as json_lines
+from .._worker import copies
 from .._worker.held import Held
 from . import letters
 from .letters import DeadListing, Filter, Where
@@ -40,6 +42,7 @@ class DeadLetters:
         self._plan = setup.plan([queue])
         [self._queue] = self._plan.queues
         self._services = setup.services
+        self._others = [q for q in setup.plan().queues if q.address != self._queue.address]
         self._scan: Scan | None = None
 
     def list(self, *, limit: int = 1000, **where: Unpack[Where]) -> DeadListing:
@@ -99,11 +102,24 @@ class DeadLetters:
             f'Queue "{queue.name}" has no dead-letter queue. Run: suisha queues create'
         )
 
+    def _chosen(self, batch: Sequence[Held], wanted: Filter, target: str) -> Sequence[Held]:
+        """Another queue's consumer would take a stray for its own, and so lose it."""
+        sources: list[str | None] = [sqs.name_in(self._queue.address)]
+        is_shared = any(other.dead_letters == target for other in self._others)
+        if wanted.names_ids or sqs.is_named_after(target, self._queue.address) or not is_shared:
+            sources.append(None)
+        return [
+            held
+            for held in batch
+            if letters.source_of(held.delivery) in sources
+            and wanted.takes(letters.letter_of(held.delivery))
+        ]
+
     async def _look(self, limit: int, wanted: Filter) -> tuple[Sequence[Delivery], DeadTally]:
         found = []
-        async with scanning(await self._target(), self._services) as self._scan:
+        async with scanning(target := await self._target(), self._services) as self._scan:
             async for batch in self._scan.batches(limit):
-                found += [h.delivery for h in batch if wanted.takes(letters.letter_of(h.delivery))]
+                found += [held.delivery for held in self._chosen(batch, wanted, target)]
             return found, _tally(self._scan, len(found))
 
     async def _list(self, limit: int, wanted: Filter) -> DeadListing:
@@ -122,7 +138,8 @@ class DeadLetters:
     ) -> tuple[Bulk[Parcel, str], Sequence[Parcel]]:
         messages = json_lines.parsed(lines, lambda line: letters.from_line(line, target))
         producer = Producer(self._services.outbox, self._services.events, None)
-        parcels = [Parcel(sqs.name_in(target), target, message) for message in messages]
+        noted = [copies.with_source(message, self._queue.address, target) for message in messages]
+        parcels = [Parcel(sqs.name_in(target), target, message) for message in noted]
         return Bulk(producer, lambda parcel: parcel, lambda _, id: id), parcels
 
     def _remove(
@@ -134,10 +151,10 @@ class DeadLetters:
 
     async def _pass(self, wanted: Filter, rate: float, dry_run: bool, sends: bool) -> DeadTally:
         count, began, size = 0, time.monotonic(), int(min(max(rate / 10, 1), 1000))
-        async with scanning(await self._target(), self._services) as self._scan:
+        async with scanning(target := await self._target(), self._services) as self._scan:
             scan = self._scan
             async for batch in scan.batches(math.inf):
-                chosen = [held for held in batch if wanted.takes(letters.letter_of(held.delivery))]
+                chosen = self._chosen(batch, wanted, target)
                 for first in range(0, len(chosen), size):
                     part = chosen[first : first + size]
                     if not dry_run:
@@ -152,7 +169,12 @@ class DeadLetters:
         failures = [result for result in results if isinstance(result, BrokerError)]
         gone = [h for n, h in enumerate(part) if not sends or isinstance(results[n], str)]
         if not await scan.delete(gone):
-            failures.append(BrokerError("Some could not be deleted, and are still dead letters."))
+            twice = " Those were sent, so another redrive would send them twice." * sends
+            failures.append(BrokerError(f"Some could not be deleted.{twice}"))
+        if storage := self._services.storage:
+            with contextlib.suppress(StoreError):
+                counts = [(f"dead:{self._queue.name}", "removals", 1)]
+                await storage.link.ask(lambda store: store.write([], counts))
         if failures:
             raise BrokerError(f"Stopped after {count + len(gone):,}. {failures[0]}")
 

@@ -1,5 +1,7 @@
 """What an alert says, and sending it through Apprise."""
 
+import hashlib
+import logging
 from collections.abc import Sequence
 
 from .._core import extras
@@ -41,23 +43,25 @@ def _safe(text: str, most: int) -> str:
 
 
 class Notifier:
-    """No URL is ever shown, since each is a secret."""
+    """Its URL is never shown, since that is a secret."""
 
-    def __init__(self, urls: Sequence[str]) -> None:
+    def __init__(self, url: str, position: int) -> None:
         extras.need("alerts", "An alert")
         import apprise
 
+        logging.getLogger("apprise").setLevel(logging.CRITICAL)  # It would log the URL.
+        self.key = hashlib.sha256(url.strip().encode()).hexdigest()[:12]
+        self._name = f"notification URL {position}"
         self._apprise = apprise.Apprise()
-        for position, url in enumerate(urls, 1):
-            if not self._apprise.add(url.strip()):
-                raise ConfigError(
-                    f"Notification URL {position} is not one that Apprise knows. They look like "
-                    "slack://…, mailtos://… or, for a webhook, jsons://HOST/PATH."
-                )
+        if not self._apprise.add(url.strip()):
+            raise ConfigError(
+                f"Apprise does not know {self._name}. They look like slack://…, mailtos://… or, "
+                "for a webhook, jsons://HOST/PATH."
+            )
 
     def send(self, title: str, body: str) -> None:
         import apprise
 
         kind, text = apprise.NotifyType.FAILURE, apprise.NotifyFormat.TEXT
         if not self._apprise.notify(body, title, notify_type=kind, body_format=text):
-            raise SuishaError("The alert could not be delivered. It will be tried again.")
+            raise SuishaError(f"The alert did not reach {self._name}. It will be tried again.")

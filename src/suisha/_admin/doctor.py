@@ -50,7 +50,7 @@ async def _broker(plan: Plan, services: Services) -> AsyncIterator[Finding]:
         yield Finding("warning", "queues", "None was checked. Give --app module:name.")
     for queue in plan.queues:
         found = [each async for each in _queue(queue, plan, services)]
-        for level, text in found or [("ok", "Ready.")]:
+        for level, text in found or [("ok", "Its settings are sound.")]:
             yield Finding(level, f"queue {queue.name}", text)  # type: ignore[arg-type]
 
 

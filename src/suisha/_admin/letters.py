@@ -21,7 +21,7 @@ from .._core.sqs import Attribute, Delivery, Outgoing
 from .._wire import attributes, bodies, envelope, redaction, text
 from .._wire.content import unwrap
 from .._wire.envelope import Envelope
-from .._worker.copies import REASON_ATTRIBUTE
+from .._worker.copies import REASON_ATTRIBUTE, SOURCE_ATTRIBUTE
 
 NO_REASON = "No reason is recorded: SQS's redrive policy moved it, or there was no room for one."
 
@@ -78,6 +78,10 @@ class Filter:
         self._latest = None if older is None else now - checks.seconds("older_than", older)
         self._earliest = None if newer is None else now - checks.seconds("newer_than", newer)
 
+    @property
+    def names_ids(self) -> bool:
+        return self._ids is not None
+
     def takes(self, letter: DeadLetter) -> bool:
         time = letter.sent_at.timestamp()
         return (
@@ -95,9 +99,16 @@ def job_in(delivery: Delivery) -> Envelope | None:
     return None
 
 
+def source_of(delivery: Delivery) -> str | None:
+    """The name of the queue that it came from, where that is known."""
+    noted = delivery.attributes.get(SOURCE_ATTRIBUTE)
+    return sqs.name_in(delivery.source or (str(noted.value) if noted else "")) or None
+
+
 def letter_of(delivery: Delivery) -> DeadLetter:
     job, plain = job_in(delivery), attributes.decode(delivery.attributes)
     reason = plain.pop(REASON_ATTRIBUTE, None)
+    plain.pop(SOURCE_ATTRIBUTE, None)
     if job and not job.retry_count:  # With a count, the error is only that of its last retry.
         reason = job.extras.error or reason
     return DeadLetter(
@@ -124,6 +135,14 @@ def arguments_of(letter: DeadLetter, plan: Plan) -> str:
     return "" if not handlers else redaction.redact(body, names).json if names else body
 
 
+def without_secrets(letter: DeadLetter, plan: Plan) -> DeadLetter:
+    """If any handler of its queue redacts, the body gives way to the redacted arguments."""
+    handlers = [*plan.handlers_on(plan.queues[0].name), plan.jobs.get(letter.name or "")]
+    if not any(handler and handler.redact for handler in handlers):
+        return letter
+    return msgspec.structs.replace(letter, body=arguments_of(letter, plan))
+
+
 def by_kind(letters: Iterable[DeadLetter]) -> list[list[DeadLetter]]:
     """The largest group first, and in each the newest first."""
     kinds = defaultdict[tuple[str | None, str], list[DeadLetter]](list)
@@ -147,7 +166,8 @@ def revived(delivery: Delivery, address: str, now: float) -> Outgoing:
         keys, generation = {"status": "queued", "retry_count": 0}, job.extras.generation + 1
         inner = unwrap(body, delivery.attributes).body
         body = envelope.rewrite(inner, now, keys, generation=generation, due=None)
-    kept = {name: each for name, each in delivery.attributes.items() if name != REASON_ATTRIBUTE}
+    notes = (REASON_ATTRIBUTE, SOURCE_ATTRIBUTE)
+    kept = {name: each for name, each in delivery.attributes.items() if name not in notes}
     dedup = f"redrive-{delivery.id}" if sqs.is_fifo(address) else None
     return Outgoing(body, kept, group=delivery.group, dedup=dedup)
 

@@ -19,6 +19,7 @@ MOST_HELD = 100_000
 """Below SQS's own limit on messages in flight."""
 _LEASE = 60
 _POLLS = 8
+_SKEW_WORTH_HEEDING = 2
 _GIVE_UP_AFTER = 3
 """Seconds of nothing but messages that died after the pass began."""
 
@@ -43,6 +44,8 @@ class Scan:
         ask = partial(self._services.broker.depth, self._address)
         found = await self._services.outage.outlast(ask, PATIENCE)
         self.depth = found.ready + found.in_flight + found.delayed
+        if abs(skew := self._services.broker.clock_skew()) > _SKEW_WORTH_HEEDING:
+            self._began += skew + 1  # It is known to the second below.
         last_old = time.monotonic()
         while self.seen < most and len(self._kept) < MOST_HELD:
             # An empty poll takes a second, so there are only as many as the depth promises to fill.

@@ -1,5 +1,6 @@
 """Telling someone, once, that messages have died."""
 
+import contextlib
 import os
 from collections.abc import Sequence
 from functools import partial
@@ -8,10 +9,11 @@ from typing import Protocol
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import asdict, replace
 
 from .._core import io
 from .._core.batcher import PATIENCE
-from .._core.errors import ConfigError, SuishaError
+from .._core.errors import ConfigError, StoreError, SuishaError
 from .._stores.protocol import Need
 from .._stores.storage import UNIQUE_LIFE, Storage, key_of
 from . import digest
@@ -20,13 +22,17 @@ from .dead import DeadLetters
 _SAMPLE = 1000
 _LONGEST_FLOOD = 300
 """A queue that keeps growing is reported after this long, rather than never."""
+_TRUST_DEPTH_FOR = 3600
+"""Another tool may have taken as many away as have died since."""
 
 
 class Look(Struct):
     """What the last one found."""
 
     depth: int = 0
-    is_sample: bool = False
+    at: int = 0
+    removals: int = 0
+    """A count that redrives and deletions raise: the same depth may then be other messages."""
 
 
 class Memory(Protocol):
@@ -41,11 +47,11 @@ class Watch:
     """It blocks, and is not for the I/O thread."""
 
     def __init__(
-        self, dead: DeadLetters, memory: Memory, urls: Sequence[str], command: str
+        self, dead: DeadLetters, memory: Memory, notifier: digest.Notifier, command: str
     ) -> None:
         self._dead = dead
         self._memory = memory
-        self._notifier = digest.Notifier(urls)
+        self._notifier = notifier
         self._command = command
         self._depth: int | None = None
         self._changed_at: float | None = None
@@ -57,7 +63,9 @@ class Watch:
         found = io.run(services.outage.outlast(ask, PATIENCE))
         depth, before, now = found.ready + found.in_flight, self._depth, services.clock.monotonic()
         self._depth = depth
-        if depth == last.depth:
+        look = Look(depth, int(services.clock.now()), self._removals())
+        is_as_it_was = look.removals == last.removals and look.at < last.at + _TRUST_DEPTH_FOR
+        if depth == last.depth and (is_as_it_was or not depth):
             self._changed_at = None
             return 0
         self._changed_at = self._changed_at or now
@@ -68,26 +76,33 @@ class Watch:
         new_ids = self._memory.unreported(ids)
         new = [letter for letter in listing.letters if letter.message_id in new_ids]
         # Of a sample, ids cannot tell what is new; only the growth can.
-        count = (
-            max(listing.depth - last.depth, 0) if listing.is_sample or last.is_sample else len(new)
-        )
+        by_growth = listing.is_sample and look.removals == last.removals
+        count = max(listing.depth - last.depth, 0) if by_growth else len(new)
         if count:
             title, body = digest.write(self._dead._plan, count, listing, new, self._command)
             self._notifier.send(title, body)
-        self._memory.save(Look(listing.depth, listing.is_sample), ids)
+        self._memory.save(replace(look, depth=listing.depth), ids)
         self._changed_at = None
         return count
 
+    def _removals(self) -> int:
+        storage, counter = self._dead._services.storage, f"dead:{self._dead._queue.name}"
+        with contextlib.suppress(StoreError):
+            if storage:
+                [fields] = io.run(storage.link.ask(lambda store: store.counters([counter])))
+                return fields.get("removals", 0)
+        return 0
+
 
 class StoreMemory:
-    def __init__(self, storage: Storage, queue: str) -> None:
+    def __init__(self, storage: Storage, watch: str) -> None:
         self._ask = partial(storage.link.ask, insist=True)
-        self._queue = queue
-        self._counter = f"watch:{queue}"
+        self._watch = watch
+        self._counter = f"watch:{watch}"
 
     def last(self) -> Look:
         [fields] = io.run(self._ask(lambda store: store.counters([self._counter])))
-        return Look(fields.get("depth", 0), bool(fields.get("is_sample")))
+        return msgspec.convert(fields, Look)
 
     def unreported(self, ids: Sequence[str]) -> set[str]:
         requests = [("watch", [Need(self._key(id), 1, 1, once=True)]) for id in ids]
@@ -96,13 +111,12 @@ class StoreMemory:
 
     def save(self, look: Look, ids: Sequence[str]) -> None:
         last, done = self.last(), [(self._key(id), "watch", UNIQUE_LIFE) for id in ids]
-        changes = {"depth": look.depth - last.depth, "is_sample": look.is_sample - last.is_sample}
-        counts = [(self._counter, field, change) for field, change in changes.items()]
+        counts = [(self._counter, k, v - getattr(last, k)) for k, v in asdict(look).items()]
         io.run(self._ask(lambda store: store.release(done)))
         io.run(self._ask(lambda store: store.write([], counts)))
 
     def _key(self, id: str) -> str:
-        return key_of("reported", self._queue, id)
+        return key_of("reported", self._watch, id)
 
 
 class _Entry(Look):
@@ -110,21 +124,22 @@ class _Entry(Look):
 
 
 class FileMemory:
-    """One file can serve several queues."""
+    """One file can serve several watches."""
 
-    def __init__(self, path: Path, queue: str) -> None:
+    def __init__(self, path: Path, watch: str) -> None:
         self._path = path
-        self._queue = queue
+        self._watch = watch
         self._write(self._read())  # Better to fail now than after an alert, and then at each one.
 
     def last(self) -> Look:
-        return self._read().get(self._queue, _Entry())
+        return self._read().get(self._watch, _Entry())
 
     def unreported(self, ids: Sequence[str]) -> set[str]:
-        return set(ids).difference(self._read().get(self._queue, _Entry()).ids)
+        return set(ids).difference(self._read().get(self._watch, _Entry()).ids)
 
     def save(self, look: Look, ids: Sequence[str]) -> None:
-        self._write(self._read() | {self._queue: _Entry(look.depth, look.is_sample, list(ids))})
+        entry = _Entry(look.depth, look.at, look.removals, list(ids))
+        self._write(self._read() | {self._watch: entry})
 
     def _read(self) -> dict[str, _Entry]:
         try:

@@ -42,7 +42,10 @@ MIGRATIONS = [
 ]
 
 _DEDUP_WINDOW = 300
-_COLUMNS = "seq, id, group_id, dedup, lane, head, sent_at, visible_at, receives, received_at, token"
+_COLUMNS = (
+    "seq, id, group_id, dedup, lane, head, sent_at, visible_at, receives, received_at, token,"
+    " source"
+)
 _DISCARDS_AT_ONCE = 1000
 
 
@@ -58,6 +61,7 @@ class _Row(NamedTuple):
     receives: int
     received_at: float
     token: str | None
+    source: str | None
 
 
 def has_ready(db: Connection, name: str, now: float) -> bool:
@@ -243,7 +247,9 @@ class LocalQueue:
         if packed:
             attributes = {n: Attribute(*a) for n, a in msgspec.msgpack.decode(packed).items()}
         receipt, count = f"{row.seq}:{token}", row.receives + 1
-        return Delivery(row.id, receipt, body, count, row.sent_at, attributes, row.group, row.dedup)
+        return Delivery(
+            row.id, receipt, body, count, row.sent_at, attributes, row.group, row.dedup, row.source
+        )
 
     def _content(self, row: _Row) -> tuple[str, bytes | None]:
         query = "SELECT body, attributes FROM bodies WHERE seq = ?"

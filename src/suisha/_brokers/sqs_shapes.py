@@ -15,6 +15,7 @@ SYSTEM_ATTRIBUTES = (
     "SentTimestamp",
     "MessageGroupId",
     "MessageDeduplicationId",
+    "DeadLetterQueueSourceArn",
 )
 _ENTRY_IDS = tuple("0123456789")
 
@@ -49,6 +50,7 @@ class _System(_Shape):
     sent_timestamp: int = 0
     message_group_id: str | None = None
     message_deduplication_id: str | None = None
+    dead_letter_queue_source_arn: str | None = None
 
 
 class _Received(_Shape):
@@ -123,6 +125,7 @@ def deliveries(reply: Reply) -> list[Delivery]:
             else NO_ATTRIBUTES,
             system.message_group_id,
             system.message_deduplication_id,
+            system.dead_letter_queue_source_arn,
         )
         for m in reply.messages or ()
     ]

@@ -6,17 +6,23 @@ import shlex
 import sys
 import time
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
+from msgspec.structs import replace
 from typer import Argument, Option
 
+from .._admin import letters
 from .._admin.dead import DeadLetters, DeadTally
 from .._admin.letters import DeadListing, Where
+from .._core.checks import did_you_mean
 from .._core.errors import ConfigError, SuishaError
 from .._telemetry.formats import show_logs
 from . import loading, output, progress, stopping
 from .options import AppOption, Broker, Json, Yes
+
+if TYPE_CHECKING:
+    from .._admin.watch import Watch
 
 log = logging.getLogger("suisha")
 cli = typer.Typer(help="See and mend dead letters.", no_args_is_help=True, rich_markup_mode=None)
@@ -48,7 +54,8 @@ def list_letters(
     with progress.of_scan(dead):
         listing = dead.list(limit=limit, **_where(job, error, ids, older_than, newer_than))
     if json:
-        output.json(listing)
+        shown = [letters.without_secrets(letter, dead._plan) for letter in listing.letters]
+        output.json(replace(listing, letters=shown))
         return
     if each and listing.letters:
         rows = [[d.id, d.name, d.sent_at, d.error] for d in listing.letters]
@@ -107,7 +114,7 @@ def redrive(
     dead, where = _dead(queue, app, broker), _where(job, error, ids, older_than, newer_than)
     with progress.of_scan(dead):
         tally = dead.redrive(rate=rate, dry_run=dry_run, **where)
-    typer.echo(f"{'Would redrive' if dry_run else 'Redrove'} {tally.count:,}.{_caveat(tally)}")
+    typer.echo(_would("redrive", tally) if dry_run else f"Redrove {tally.count:,}.{_caveat(tally)}")
 
 
 @cli.command()
@@ -130,7 +137,7 @@ def delete(
         typer.confirm(f"Delete {which} dead letters of {queue}, for good?", abort=True)
     with progress.of_scan(dead):
         tally = dead.delete(dry_run=dry_run, **where)
-    typer.echo(f"{'Would delete' if dry_run else 'Deleted'} {tally.count:,}.{_caveat(tally)}")
+    typer.echo(_would("delete", tally) if dry_run else f"Deleted {tally.count:,}.{_caveat(tally)}")
 
 
 @cli.command()
@@ -150,31 +157,51 @@ def watch(
 ) -> None:
     """Send a digest of new dead letters to Slack, e-mail or a webhook."""
     stopping.exit_on_signals()
+    from .._admin.digest import Notifier
     from .._admin.watch import FileMemory, StoreMemory, Watch
 
     loaded = loading.load(app, broker, optional=True)
     show_logs()
     if not (state or loaded._wiring.settings.store):
         raise ConfigError("To report each dead letter once, give --state FILE or set SUISHA_STORE.")
-    memory = FileMemory(state, queue) if state else StoreMemory(loaded._wiring.storage(""), queue)
-    command = shlex.join(["suisha", "dead", "redrive", queue, *(["--app", app] if app else [])])
-    watcher = Watch(loaded.admin.dead(queue), memory, notify, command)
+    flags = [*(["--app", app] if app else []), *(["--broker", broker] if broker else [])]
+    command, watches = shlex.join(["suisha", "dead", "redrive", queue, *flags]), []
+    # Each URL has its own memory, so that one which fails does not make the others repeat.
+    for notifier in [Notifier(url, position) for position, url in enumerate(notify, 1)]:
+        key = f"{queue}:{notifier.key}"
+        memory = FileMemory(state, key) if state else StoreMemory(loaded._wiring.storage(""), key)
+        watches.append(Watch(loaded.admin.dead(queue), memory, notifier, command))
     if once:
-        typer.echo(f"Reported {watcher.check(wait_for_calm=False):,} new.")
-        return
-    watcher.check(wait_for_calm=True)  # It only reads the depth, and so shows a wrong set-up now.
+        counts = _check(watches, wait_for_calm=False)
+        typer.echo(f"Reported {max(counts, default=0):,} new.")
+        raise typer.Exit(len(counts) < len(watches))
+    for each in watches:
+        each.check(wait_for_calm=True)  # It only reads the depth, and so shows a wrong set-up now.
     log.info('Watching the dead letters of "%s" every %g s.', queue, every)
     while True:
         time.sleep(every)
+        if count := max(_check(watches, wait_for_calm=True), default=0):
+            log.info("Reported %d new.", count)
+
+
+def _check(watches: "list[Watch]", *, wait_for_calm: bool) -> list[int]:
+    """The counts of those that went well."""
+    counts = []
+    for each in watches:
         try:
-            if count := watcher.check(wait_for_calm=True):
-                log.info("Reported %d new.", count)
+            counts.append(each.check(wait_for_calm=wait_for_calm))
         except SuishaError as failure:
             log.error("%s", failure)
+    return counts
 
 
 def _dead(queue: str, app: str | None, broker: str | None) -> DeadLetters:
-    return loading.load(app, broker, optional=True).admin.dead(queue)
+    stopping.clean_up_on_hang_up()
+    loaded = loading.load(app, broker, optional=True)
+    dead, known = loaded.admin.dead(queue), loaded._registry.known_queues()
+    if queue not in known and (hint := did_you_mean(queue, known)):
+        typer.echo(f'The app has no queue "{queue}".{hint}', err=True)
+    return dead
 
 
 def _where(
@@ -194,9 +221,15 @@ def _where(
 def _seconds(age: str | None) -> float | None:
     if age is None:
         return None
-    if not (found := re.fullmatch(r"\s*([0-9]+(?:\.[0-9]+)?)\s*([smhd]?)\s*", age)):
+    if not (found := re.fullmatch(r"\s*([0-9]+(?:\.[0-9]+)?)\s*([smhd])\s*", age)):
         raise typer.BadParameter(f"{age!r} is not an age. Write it as in 90s, 30m, 12h or 2d.")
     return float(found[1]) * {"m": 60, "h": 3600, "d": 86_400}.get(found[2], 1)
+
+
+def _would(verb: str, tally: DeadTally) -> str:
+    """The real thing gets past the head of a FIFO group, and so may reach more."""
+    most = f", and up to about {tally.count + tally.depth - tally.seen:,}" * tally.is_sample
+    return f"Would {verb} {tally.count:,}{most}.{_caveat(tally)}"
 
 
 def _caveat(result: DeadTally | DeadListing) -> str:

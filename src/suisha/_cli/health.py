@@ -1,12 +1,15 @@
 """`--health-port`: /live, /ready and /metrics."""
 
 import threading
+import time
 from collections.abc import Callable, Sequence
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
 
 from .._core.errors import ConfigError
 from .._telemetry.vitals import Vitals, exposition
+
+_LONGEST_START = 120
 
 
 class Fleet(NamedTuple):
@@ -19,11 +22,19 @@ class Fleet(NamedTuple):
 
 
 def serve(host: str, port: int, look: Callable[[], Fleet]) -> None:
+    heard_at = time.monotonic()
+
+    def silence() -> float:
+        """For how long no process has got as far as reporting."""
+        nonlocal heard_at
+        heard_at = time.monotonic() if look().vitals else heard_at
+        return time.monotonic() - heard_at
+
     class Handler(BaseHTTPRequestHandler):
         timeout = 10
 
         def do_GET(self) -> None:
-            status, text = _answer(self.path.partition("?")[0], look())
+            status, text = _answer(self.path.partition("?")[0], look(), silence())
             self.send_response(status)
             self.send_header("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
             self.end_headers()
@@ -39,9 +50,11 @@ def serve(host: str, port: int, look: Callable[[], Fleet]) -> None:
     threading.Thread(target=server.serve_forever, name="suisha-health", daemon=True).start()
 
 
-def _answer(path: str, fleet: Fleet) -> tuple[int, str]:
+def _answer(path: str, fleet: Fleet, silence: float) -> tuple[int, str]:
     if path == "/live":
         ailments = [each.ailment for each in fleet.vitals if each.ailment]
+        if silence > _LONGEST_START:
+            ailments.append(f"No process has started working in {silence:.0f} s.")
         return (503, "\n".join(ailments)) if ailments else (200, "live\n")
     if path == "/ready":
         is_ready = any(each.is_ready and not each.ailment for each in fleet.vitals)

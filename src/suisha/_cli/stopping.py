@@ -13,6 +13,12 @@ def exit_on_signals() -> None:
         signal.signal(number, lambda *_: sys.exit(0))
 
 
+def clean_up_on_hang_up() -> None:
+    """For a command that holds messages, when its terminal goes. Under nohup it carries on."""
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) is signal.SIG_DFL:
+        signal.signal(signal.SIGHUP, lambda number, _: sys.exit(128 + number))
+
+
 def exit_by(deadline: float) -> None:
     """Python waits at exit for any thread that a handler started, which could be for ever."""
     sys.stdout.flush()

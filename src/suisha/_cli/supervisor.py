@@ -112,7 +112,18 @@ class Supervisor:
                     self._mourn(child, status)
             elif child.vitals and child.vitals.is_stopping:
                 child.is_retiring = True
+        self._reap_strays()
         self.fleet = Fleet([c.vitals for c in self._children if c.vitals], dict(self._ended))
+
+    def _reap_strays(self) -> None:
+        """PID 1 inherits whatever a dead worker had started."""
+        own = {child.process.pid for child in self._children}
+        with contextlib.suppress(ChildProcessError):
+            while os.getpid() == 1:
+                ended = os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+                if not ended or ended.si_pid in own:
+                    return
+                os.waitpid(ended.si_pid, 0)
 
     def _mourn(self, child: _Child, status: int) -> None:
         if status in (1, 2) and not (self._has_worked or self._reloads):
@@ -127,7 +138,8 @@ class Supervisor:
         )
 
     def _stop(self) -> None:
-        log.info("Stopping within %g s. A second signal exits at once.", self._grace)
+        if self._signals:
+            log.info("Stopping within %g s. A second signal exits at once.", self._grace)
         deadline = time.monotonic() + self._grace + 0.5
         for child in self._children:
             child.ask_to_stop()

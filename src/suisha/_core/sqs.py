@@ -61,6 +61,8 @@ class Delivery(Struct, gc=False):
     attributes: Attributes = NO_ATTRIBUTES
     group: str | None = None
     dedup: str | None = None
+    source: str | None = None
+    """The address of the queue whose redrive policy moved it here."""
 
 
 class QueueInfo(Struct, frozen=True):
@@ -84,6 +86,10 @@ def dead_letter_layout(name: str, visibility: int = 30, max_receives: int = 100)
     return QueueInfo(
         visibility, dead_letters=f"{stem}-dead{name[len(stem) :]}", max_receives=max_receives
     )
+
+
+def is_named_after(target: str, source: str) -> bool:
+    return name_in(target) == dead_letter_layout(name_in(source)).dead_letters
 
 
 DEAD_LETTER_QUEUE = QueueInfo(retention=14 * 86_400)

@@ -22,7 +22,7 @@ def show_logs() -> None:
     if not log.hasHandlers():
         logging.basicConfig(level=logging.INFO)
         root.handlers[0].setFormatter(_Text("%(asctime)s %(levelname)-7s %(message)s"))
-        for chatty in ("botocore", "apprise", "watchfiles"):
+        for chatty in ("botocore", "watchfiles"):
             logging.getLogger(chatty).setLevel(logging.WARNING)
     elif log.level == logging.NOTSET and log.getEffectiveLevel() == logging.WARNING:
         log.setLevel(logging.INFO)

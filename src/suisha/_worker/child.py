@@ -4,6 +4,7 @@ import contextlib
 import importlib
 import os
 import pickle
+import signal
 import sys
 import threading
 from multiprocessing.connection import Connection
@@ -51,16 +52,29 @@ def pack(order: tuple[Any, ...]) -> bytes:
     return pickle.dumps(tuple(plain))
 
 
-def serve(pipe: Connection, log_format: str) -> None:
+def serve(pipe: Connection, lifeline: Connection, log_format: str) -> None:
     """In a session of its own, so that only the worker decides what a signal means."""
-    if hasattr(os, "setsid"):
+    if sys.platform != "win32":
         os.setsid()
+        _hang_on(lifeline)
     formats.chosen = log_format
     try:
         _Child(pipe).serve()
     finally:  # Also when the worker has gone, whatever a handler is doing.
         sys.stdout.flush()
+        if sys.platform != "win32":
+            os.killpg(0, signal.SIGKILL)
         os._exit(0)
+
+
+def _hang_on(lifeline: Connection) -> None:
+    """When the worker's end closes, Linux kills this whole group, even if a job holds the GIL."""
+    if sys.platform == "linux":
+        import fcntl
+
+        fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpid())
+        fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
 
 
 class _Child:

@@ -34,9 +34,11 @@ class Child:
     def __init__(self) -> None:
         spawning = multiprocessing.get_context("spawn")
         self._pipe, theirs = spawning.Pipe()
-        self._process = spawning.Process(target=child.serve, args=(theirs, formats.chosen))
+        far_end, self._lifeline = spawning.Pipe(duplex=False)
+        self._process = spawning.Process(target=child.serve, args=(theirs, far_end, formats.chosen))
         self._process.start()
         theirs.close()
+        far_end.close()
         self._loaded: set[HandlerSpec] = set()
 
     @property
@@ -75,6 +77,7 @@ class Child:
         self._process.kill()
         self._process.join()
         self._pipe.close()
+        self._lifeline.close()
 
     def _ask(self, order: tuple[Any, ...], run: Run, horizon: Horizon, limit: float | None) -> Any:
         told: tuple[Any, ...] = ()
@@ -93,9 +96,9 @@ class Child:
                 self._enforce(run, horizon, limit)
         except (EOFError, ConnectionError):
             self.kill(_LOOK_EVERY)
-            if horizon.stopping:
-                raise NotRun(HAND_BACK) from None
             code = self._process.exitcode or 0
+            if horizon.stopping and -code in (signal.SIGTERM, signal.SIGINT):
+                raise NotRun(HAND_BACK) from None  # The platform has signalled every process.
             how = f"of {signal.strsignal(-code)}" if code < 0 else f"with status {code}"
             raise ProcessDied(f"The process of {run.handler.name} died {how}.") from None
 

@@ -12,6 +12,7 @@ from .._wire import envelope
 from .held import Held
 
 REASON_ATTRIBUTE = "suisha.reason"
+SOURCE_ATTRIBUTE = "suisha.source"
 _REASON_LENGTH = 500
 
 
@@ -30,17 +31,34 @@ def later(held: Held, outcome: Outcome, now: float) -> list[Outgoing]:
     return _forms(plain, now, keys, outcome, due=envelope.moment(due), waiting_since=None)
 
 
-def dead_letter(held: Held, outcome: Outcome, now: float) -> list[Outgoing]:
+def dead_letter(
+    held: Held, outcome: Outcome, now: float, source: str, target: str
+) -> list[Outgoing]:
     """The last form is the message as it came, which fits wherever the original did."""
     plain = _unchanged(held)
     if held.job and held.job.extras.v <= envelope.VERSION:
         keys = {"status": "queued", "retry_count": 0}
         extras = {"generation": held.job.extras.generation + 1, "due": None, "waiting_since": None}
-        return [*_forms(_bare_job(held), now, keys, outcome, **extras), plain]
-    reason = Attribute("String", one_line(outcome.reason, _REASON_LENGTH))
-    explained = replace(plain, attributes={**plain.attributes, REASON_ATTRIBUTE: reason})
-    fits = len(explained.attributes) <= sqs.MAX_ATTRIBUTES and explained.size <= sqs.MAX_BYTES
-    return [explained, plain] if fits else [plain]
+        job = with_source(_bare_job(held), source, target)
+        return [*_forms(job, now, keys, outcome, **extras), plain]
+    reason = one_line(outcome.reason, _REASON_LENGTH)
+    explained = _noted(with_source(plain, source, target), REASON_ATTRIBUTE, reason)
+    return [plain] if explained is plain else [explained, plain]
+
+
+def with_source(message: Outgoing, source: str, target: str) -> Outgoing:
+    """A dead-letter queue that is not named after its source may be shared with others."""
+    name = sqs.name_in(source)
+    if sqs.is_named_after(target, source) and SOURCE_ATTRIBUTE not in message.attributes:
+        return message
+    return _noted(message, SOURCE_ATTRIBUTE, name)
+
+
+def _noted(message: Outgoing, name: str, note: str) -> Outgoing:
+    """With that attribute, where there is room."""
+    noted = replace(message, attributes={**message.attributes, name: Attribute("String", note)})
+    fits = len(noted.attributes) <= sqs.MAX_ATTRIBUTES and noted.size <= sqs.MAX_BYTES
+    return noted if fits else message
 
 
 def _unchanged(held: Held) -> Outgoing:

@@ -127,7 +127,8 @@ class Settler:
         else:
             # Alerts quote the reason.
             told = replace(outcome, reason=held.scrub(outcome.reason))
-            forms = copies.dead_letter(held, told, self._services.clock.now())
+            now, source = self._services.clock.now(), self._queue.address
+            forms = copies.dead_letter(held, told, now, source, target)
             if not (error := await self._send(target, forms)):
                 self._reporter.dead(held, outcome, sqs.name_in(target))
                 return None
