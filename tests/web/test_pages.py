@@ -1,3 +1,4 @@
+import re
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -5,7 +6,7 @@ import pytest
 
 from suisha import App, Retry
 from suisha._admin import searching
-from tests.support import depth, job_body, put, wait_for, working
+from tests.support import depth, job_body, logged, put, wait_for, working
 
 ONCE = Retry(attempts=1)
 PAGES = (
@@ -51,11 +52,13 @@ def test_with_no_store_it_shows_queues_and_dead_letters(app, lab, serve):
     api = "/api/queues/default/dead"
     for read in (site.post("/dead/default", data={"action": "read"}), site.post(f"{api}/read")):
         assert ("[redacted]" in read.text, "hunter2" in read.text) == (True, False)
-    confirmed = time.time()
-    time.sleep(0.01)
+    lab.fill("default-dead", ["died after the depth was read"])
+    asking = site.post("/dead/default", data={"action": "delete"}).text
+    assert "Delete 4 dead letters?" in asking
     lab.fill("default-dead", ["died since"])
-    done = site.post("/dead/default", data={"action": "delete", "confirmed": confirmed})
-    assert "3 dead letters deleted." in done.text
+    ids = re.search('name="ids" value="(.*?)"', asking)[1]
+    done = site.post("/dead/default", data={"action": "delete", "confirmed": 1, "ids": ids})
+    assert "4 dead letters deleted." in done.text
     assert site.post(f"{api}/redrive", json={}).status_code == 400
     assert site.post(f"{api}/redrive", json={"all": True}).json()["count"] == depth(app) == 1
 
@@ -76,6 +79,7 @@ def test_the_api_lists_searches_and_acts(stored, serve):
     )
     found = site.get("/api/jobs", params={"q": 'SAY "3" 水'}).json()
     assert ([each["id"] for each in found["jobs"]], found["searched"]) == ([ids[3]], 5)
+    assert site.get("/api/jobs", params={"q": 'text="say'}).json()["jobs"] != []
     assert site.get("/jobs", params={"q": f" {ids[0]} "}).url.endswith(f"/jobs/{ids[0]}")
     retried = site.post("/api/jobs/retry", json={"ids": [*ids[:2], "nothing"]}).json()
     assert (retried["count"], list(retried["refused"]), depth(stored)) == (2, ["nothing"], 2)
@@ -145,14 +149,60 @@ BAD = {
     "/static/..%2f__init__.py": 404,
     "/nothing": 404,
     "/?range=decade": 400,
+    "/?rnge=day": 400,
+    "/?queue=nothing": 404,
+    "/jobs?_loop_vars=": 200,
 }
 
 
 @pytest.mark.parametrize("prefix", ["", "/api"])
 def test_bad_input_gets_a_plain_refusal(local, serve, prefix):
+    local.queue("default")
     site = serve(local)
     bad = {path: status for path, status in BAD.items() if not prefix or "/jobs" in path}
     assert {path: site.get(prefix + path).status_code for path in bad} == bad
     target = prefix + "/jobs" + "/retry" * bool(prefix)
     bodies = [b"", b"\xff[", b"[" * 10_000, b"x" * 2_100_000]
     assert [site.post(target, data=body).status_code for body in bodies] == [400, 400, 400, 413]
+
+
+def test_all_matches_looks_only_at_those_that_can_take_the_action(local, serve, monkeypatch):
+    monkeypatch.setattr("suisha.web._actions.MOST_SEARCHED", 3)
+    job, site = local.job(name="job")(lambda: None), serve(local)
+    for newer in [job.enqueue() for _ in range(5)][2:]:
+        newer.cancel()
+    assert "Cancel 2 jobs?" in site.post("/jobs", data={"action": "cancel", "all": "on"}).text
+
+
+def test_coming_back_to_a_listing_receives_nothing_and_the_log_names_a_filter(
+    app, lab, serve, caplog
+):
+    app.queue("default")
+    lab.fill("default-dead", [job_body("first"), job_body("second")])
+    site = serve(app)
+    listed = site.post("/dead/default", data={"action": "read"}).url.removeprefix(site.url)
+    lab.requests(reset=True)
+    assert "All 2, grouped" in site.get(listed).text
+    assert "ReceiveMessage" not in lab.requests()
+    site.post("/api/queues/default/dead/delete", json={"job": "first"})
+    assert logged(caplog, """delete, on "default", the dead letters with job 'first'""")
+
+
+def test_a_broker_that_stops_answering_gets_a_banner(app, lab, serve, monkeypatch):
+    monkeypatch.setattr("suisha.web._depths._FRESH_FOR", 0)
+    monkeypatch.setattr("suisha.web._depths._PATIENCE", 0.05)
+    site = serve(app)
+    assert "The broker cannot be read" not in site.get("/queues").text
+    lab.set(denied=["ListQueues"], rtt_ms=400)
+    wait_for(lambda: "The broker cannot be read" in site.get("/queues").text)
+
+
+def test_a_consumed_message_is_offered_a_redrive_and_no_retry(local, serve):
+    @local.consumer("events", retry=ONCE)
+    def on_event(body: str):
+        raise ValueError
+
+    id = local.queue("events").send("text")
+    local.drain(max_messages=1)
+    page = serve(local).get(f"/jobs/{id}").text
+    assert ("Redrive…" in page, 'value="retry"' in page) == (True, False)

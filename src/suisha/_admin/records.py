@@ -190,6 +190,7 @@ def _record(id: str, stored: Stored) -> JobRecord:
         name=name,
         queue=queue,
         status=status,
+        is_job=head.is_job,
         arguments=head.arguments if is_cut else _value(head.arguments),
         caller=head.caller or None,
         attempts=list(map(_attempt, stored.attempts)),

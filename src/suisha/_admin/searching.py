@@ -76,7 +76,15 @@ class Selection:
         return JobSearch(jobs=found, searched=searched, cursor=before and "{}:{}".format(*before))
 
 
+def as_call(arguments: object) -> str:
+    """On one line, as listings show them."""
+    if isinstance(arguments, dict):
+        return ", ".join(f"{name}={dump(value)}" for name, value in arguments.items())
+    return arguments if isinstance(arguments, str) else dump(arguments)
+
+
 def _mentions(record: JobRecord, needles: set[str]) -> bool:
     errors = [record.error, *(attempt.error for attempt in record.attempts)]
-    words = "\n".join(filter(None, [record.id, dump(record.arguments or ""), *errors])).casefold()
+    arguments = dump(record.arguments or ""), as_call(record.arguments or "")
+    words = "\n".join(filter(None, [record.id, *arguments, *errors])).casefold()
     return any(needle in words for needle in needles)

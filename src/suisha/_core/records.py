@@ -33,6 +33,8 @@ class JobRecord(Struct, frozen=True, kw_only=True):
     name: str
     queue: str
     status: Status
+    is_job: bool
+    """False for a consumed message."""
     arguments: Any
     """A job's by name, or a message's body; as text where that is not JSON, or was cut."""
     caller: str | None

@@ -1,24 +1,24 @@
 """The pages' forms. Whatever takes several messages, or cannot be undone, asks first.
 
-A confirmation carries the ids that it has counted, or the moment at which it counted, so that the
-action touches nothing that the reader has not agreed to.
+A confirmation carries the ids that it has counted, so that the action touches nothing that the
+reader has not agreed to.
 """
 
 import asyncio
 
+from msgspec.structs import replace
 from starlette.responses import Response
 
-from .._admin import letters
-from .._admin.letters import Where
 from .._admin.searching import MOST_SEARCHED
-from .._core.records import FINISHED, JobRecord
+from .._core.records import JobRecord
 from . import _reading, _writing
-from ._desk import DEAD_ACTIONS, JOB_ACTIONS
+from ._desk import DEAD_ACTIONS, JOB_ACTIONS, TAKEN_BY
 from ._formats import counted
 from ._pages import View
 from ._reading import Form, JobFilter, Refused
 
 _MOST_SELECTED = 500
+_MOST_DEAD_LETTERS = 10_000
 
 
 async def on_jobs(view: View) -> Response:
@@ -40,15 +40,12 @@ async def on_jobs(view: View) -> Response:
 async def _confirm_jobs(view: View, form: Form, action: str) -> Response:
     desk, back, has_more = view.desk, form.get("back", "/jobs"), False
     if "all" in form:
-        wanted = _reading.query(view.request, JobFilter)
-        wanted.after = None
-        found = await desk.search(wanted, MOST_SEARCHED)
-        chosen, has_more = found.jobs, bool(found.cursor)
+        chosen, has_more = await _all_matches(view, action)
     elif len(ids := set(form.getlist("id"))) <= _MOST_SELECTED:
         chosen = list(filter(None, await asyncio.gather(*map(desk.admin.ajob, ids))))
     else:
         raise Refused(400, f"Select at most {_MOST_SELECTED} jobs.")
-    fit = [job for job in chosen if _can_take(job, action)]
+    fit = [job for job in chosen if action in desk.actions_for(job.status, is_job=job.is_job)]
     if not fit:
         why = f"None of those can be {JOB_ACTIONS[action]}." if chosen else "No job was selected."
         return _writing.redirect(view.request, back, why)
@@ -59,10 +56,14 @@ async def _confirm_jobs(view: View, form: Form, action: str) -> Response:
     )
 
 
-def _can_take(job: JobRecord, action: str) -> bool:
-    if action == "retry":
-        return job.status in ("failed", "cancelled")
-    return (job.status in FINISHED) == (action == "delete")
+async def _all_matches(view: View, action: str) -> tuple[list[JobRecord], bool]:
+    """Only the statuses that can take the action are searched, so that repeating it gets on."""
+    wanted, found = _reading.query(view.request, JobFilter), []
+    for status in [wanted.status] if wanted.status else TAKEN_BY[action]:
+        narrowed = replace(wanted, status=status, after=None)
+        found.append(await view.desk.search(narrowed, MOST_SEARCHED))
+    jobs = [job for search in found for job in search.jobs]
+    return jobs[:MOST_SEARCHED], len(jobs) > MOST_SEARCHED or any(each.cursor for each in found)
 
 
 async def on_queue(view: View) -> Response:
@@ -77,25 +78,22 @@ async def on_queue(view: View) -> Response:
 async def on_dead(view: View) -> Response:
     desk, request, form = view.desk, view.request, await _reading.form(view.request)
     queue, action = await desk.queue(request.path_params["queue"]), form.get("action", "")
+    listed = f"/dead/{queue.name}?read=1"
     if action == "read":
-        listing = await desk.read_dead(request, queue.name)
-        groups = letters.by_kind(listing.letters)
-        return view.show("dead_of_queue", queue=queue, listing=listing, groups=groups)
+        await desk.read_dead(request, queue.name)
+        return _writing.redirect(request, listed, "")
     done = _reading.one_of(DEAD_ACTIONS, action)
     desk.may_act()
-    ids = form.get("ids", "").split()
+    ids, has_more = form.get("ids", "").split(), False
+    if not ids and "confirmed" not in form:
+        listing = await desk.read_dead(request, queue.name, _MOST_DEAD_LETTERS)
+        ids, has_more = [letter.message_id for letter in listing.letters], listing.is_sample
+    if not ids:
+        return _writing.redirect(request, listed, f"No dead letter could be {done}.")
     if "confirmed" not in form:
-        return view.show("confirm_dead", action=action, queue=queue, ids=ids)
-    where = Where(ids=ids) if ids else Where(older_than=max(desk.now() - _moment(form), 0))
-    tally = await desk.act_on_dead(request, action, queue.name, **where)
+        return view.show("confirm_dead", action=action, queue=queue, ids=ids, has_more=has_more)
+    tally = await desk.act_on_dead(request, action, queue.name, ids=ids)
     notice = f"{counted(tally.count, 'dead letter')} {done}."
-    if tally.is_sample:
-        notice += f" Only {tally.seen:,} of about {tally.depth:,} could be reached."
-    return _writing.redirect(request, f"/dead/{queue.name}", notice)
-
-
-def _moment(form: Form) -> float:
-    try:
-        return float(form["confirmed"])
-    except ValueError:
-        raise Refused(400, "The confirmation has no time in it.") from None
+    if tally.count < len(ids):
+        notice += f" {len(ids) - tally.count:,} were gone, or could not be reached."
+    return _writing.redirect(request, listed, notice)

@@ -17,6 +17,11 @@ class _Ids(Struct, forbid_unknown_fields=True):
     ids: list[str]
 
 
+class _CountFilter(Struct, forbid_unknown_fields=True):
+    queue: str | None = None
+    name: str | None = None
+
+
 class _DeadFilter(Struct, forbid_unknown_fields=True):
     ids: list[str] | None = None
     job: str | None = None
@@ -33,7 +38,7 @@ async def job(desk: Desk, request: Request) -> object:
 
 
 async def counts(desk: Desk, request: Request) -> object:
-    wanted = _reading.query(request, JobFilter)
+    wanted = _reading.query(request, _CountFilter)
     return await desk.admin.acounts(queue=wanted.queue, name=wanted.name)
 
 

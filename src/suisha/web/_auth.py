@@ -4,6 +4,7 @@ import base64
 import hashlib
 import hmac
 import inspect
+import time
 from collections.abc import Awaitable, Callable
 
 from starlette.concurrency import run_in_threadpool
@@ -12,6 +13,7 @@ from starlette.responses import Response
 
 from .._core.errors import ConfigError
 
+PASS_LIFE = 30 * 86_400
 Verdict = bool | str | Response | None
 """True or the user's name lets a request in, and a response is sent in its place."""
 Callback = Callable[[Request], Verdict | Awaitable[Verdict]]
@@ -22,7 +24,6 @@ class Token:
 
     def __init__(self, token: str) -> None:
         self._token = _secret("The token", token).strip()
-        self._pass = self._derived("pass")
         # Cookies ignore the port, so two dashboards on one host need different names.
         self._cookie = f"suisha-{self._derived('cookie')[:4]}"
 
@@ -30,7 +31,13 @@ class Token:
         scheme, _, given = request.headers.get("authorization", "").partition(" ")
         if scheme.lower() == "bearer" and self._is(given):
             return "a token holder"
-        return _same(request.cookies.get(self._cookie, ""), self._pass) and "a token holder"
+        ends, _, seal = request.cookies.get(self._cookie, "").partition(".")
+        is_valid = _same(seal, self._derived(f"pass {ends}")) and int(ends) > time.time()
+        return is_valid and "a token holder"
+
+    def _new_pass(self) -> str:
+        ends = int(time.time()) + PASS_LIFE
+        return f"{ends}.{self._derived(f'pass {ends}')}"
 
     def _is(self, given: str) -> bool:
         return _same(given.strip(), self._token)

@@ -17,6 +17,7 @@ class Depths:
         """Queues that gained messages between two readings, with none in flight at either."""
         self._admin = admin
         self._latest: list[QueueRecord] | None = None
+        self._failure: BaseException | None = None
         self._stale_at = 0.0
         self._reading: asyncio.Task[list[QueueRecord]] | None = None
 
@@ -24,10 +25,16 @@ class Depths:
         if self._latest is not None and time.monotonic() < self._stale_at:
             return self._latest
         if not self._reading or self._reading.done():
+            self._failure = self._reading.exception() if self._reading else None
             self._reading = asyncio.create_task(self._read())
         reading = self._reading
-        await asyncio.wait([reading], timeout=None if self._latest is None else _PATIENCE)
-        return reading.result() if reading.done() else self._latest or []
+        has_answer = self._failure or self._latest is not None
+        await asyncio.wait([reading], timeout=_PATIENCE if has_answer else None)
+        if reading.done():
+            return reading.result()
+        if self._failure:
+            raise self._failure.with_traceback(None)
+        return self._latest or []
 
     def expire(self) -> None:
         self._stale_at, self._reading = 0, None

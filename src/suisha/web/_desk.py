@@ -2,9 +2,11 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Sequence
 from typing import Unpack
 
+from msgspec.structs import replace
 from starlette.requests import Request
 
 from .._admin import letters
@@ -15,7 +17,7 @@ from .._admin.searching import MOST_SEARCHED, JobSearch
 from .._app.app import App
 from .._core import io
 from .._core.errors import ConfigError, StoreError, SuishaError
-from .._core.records import JobRecord
+from .._core.records import JobRecord, Status
 from .._telemetry.logs import one_line
 from ._depths import Depths
 from ._formats import counted
@@ -24,8 +26,14 @@ from ._reading import JobFilter, Refused
 log = logging.getLogger("suisha.web")
 
 JOB_ACTIONS = {"retry": "retried", "cancel": "cancelled", "delete": "deleted"}
+TAKEN_BY: dict[str, tuple[Status, ...]] = {
+    "retry": ("failed", "cancelled"),
+    "cancel": ("queued", "scheduled", "processing", "retrying"),
+    "delete": ("success", "failed", "cancelled"),
+}
 DEAD_ACTIONS = {"redrive": "redriven", "delete": "deleted"}
 _AT_ONCE = 50
+_LISTING_LIFE = 600
 
 
 class Desk:
@@ -34,6 +42,7 @@ class Desk:
         self.depths = Depths(self.admin)
         self.read_only = read_only
         self._wiring = app._wiring
+        self._listings: dict[str, tuple[float, DeadListing]] = {}
 
     @property
     def has_store(self) -> bool:
@@ -52,6 +61,11 @@ class Desk:
             self._wiring.settings.need_store("This")
         except ConfigError as error:
             raise Refused(409, str(error)) from None
+
+    def actions_for(self, status: Status | None, *, is_job: bool = True) -> list[str]:
+        """A consumed message has no retry: its dead letter is redriven."""
+        fit = [action for action in JOB_ACTIONS if status is None or status in TAKEN_BY[action]]
+        return [action for action in fit if is_job or action != "retry"]
 
     async def kinds(self) -> set[tuple[str, str]]:
         return await io.arun(self.admin._records.kinds())
@@ -99,10 +113,17 @@ class Desk:
         await (self.admin.apause if paused else self.admin.aresume)(name)
         self.depths.expire()
 
-    async def read_dead(self, request: Request, name: str) -> DeadListing:
+    async def read_dead(self, request: Request, name: str, limit: int = 1000) -> DeadListing:
         await self.queue(name)
         self._log(request, f'read the dead letters of "{name}"')
-        return await self.admin.dead(name).alist()
+        listing = await self.admin.dead(name).alist(limit=limit)
+        self._listings[name] = time.monotonic() + _LISTING_LIFE, listing
+        return listing
+
+    def last_read(self, name: str) -> DeadListing | None:
+        """Coming back to a listing must not receive its messages again."""
+        stale_at, listing = self._listings.get(name, (0, None))
+        return listing if time.monotonic() < stale_at else None
 
     def arguments_of(self, letter: DeadLetter, queue: str) -> str:
         return letters.arguments_of(letter, self._wiring.plan([queue]))
@@ -112,13 +133,20 @@ class Desk:
     ) -> DeadTally:
         self.may_act()
         await self.queue(name)
-        which = "all" if where.get("ids") is None and not where.get("error") else "some"
-        self._log(request, f'{action} {which} of the dead letters of "{name}"')
+        ids = list(where.get("ids") or ())
+        terms = [f"{key} {value!r}" for key, value in where.items() if value and key != "ids"]
+        terms += [f"{counted(len(ids), 'id')}: {', '.join(ids[:20])}"] * bool(ids)
+        which = f"the dead letters with {' and '.join(terms)}" if terms else "all dead letters"
+        self._log(request, f'{action}, on "{name}", {which}')
+        earlier = self._listings.pop(name, None)
         dead = self.admin.dead(name)
         try:
-            return await (dead.aredrive if action == "redrive" else dead.adelete)(**where)
+            tally = await (dead.aredrive if action == "redrive" else dead.adelete)(**where)
         finally:
             self.depths.expire()
+        if earlier and tally.count == len(ids):
+            self._listings[name] = earlier[0], _without(earlier[1], set(ids))
+        return tally
 
     def may_act(self) -> None:
         if self.read_only:
@@ -140,3 +168,9 @@ class Desk:
         """Before the action, which may fail halfway. As a warning, to show with no set-up."""
         who, where = request.scope["suisha.user"], request.client.host if request.client else "?"
         log.warning("Dashboard: %s", one_line(f"{who} at {where} asked to {what}.", 1000))
+
+
+def _without(listing: DeadListing, ids: set[str]) -> DeadListing:
+    left = [letter for letter in listing.letters if ids.isdisjoint((letter.id, letter.message_id))]
+    gone = len(listing.letters) - len(left)
+    return replace(listing, letters=left, seen=listing.seen - gone, depth=listing.depth - gone)

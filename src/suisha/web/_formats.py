@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 from markupsafe import Markup
 
+from .._admin.searching import as_call
 from .._wire.text import dump
 
 _FRAME = re.compile(r'\s*File "')
@@ -51,10 +52,7 @@ def pretty(value: object) -> str:
 
 
 def brief(arguments: object) -> str:
-    """On one line, as in a call."""
-    if isinstance(arguments, dict):
-        return clip(", ".join(f"{name}={dump(value)}" for name, value in arguments.items()), 160)
-    return clip(arguments if isinstance(arguments, str) else dump(arguments), 160)
+    return clip(as_call(arguments), 160)
 
 
 def clip(words: str, most: int) -> str:

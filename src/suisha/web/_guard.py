@@ -8,7 +8,7 @@ from starlette.responses import RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from . import _reading, _writing
-from ._auth import Auth, Basic, Token, identify
+from ._auth import PASS_LIFE, Auth, Basic, Token, identify
 
 _HEADERS = {
     "content-security-policy": (
@@ -92,7 +92,7 @@ def _sign_in(request: Request, auth: Token, given: str) -> Response:
     rest = [(k, v) for k, v in request.query_params.multi_items() if k not in ("token", "sign-in")]
     target = _writing.link(request, _reading.path(request)) + f"?{urlencode(rest)}"
     response = RedirectResponse(target.removesuffix("?"), 303)
-    _writing.set_cookie(request, response, auth._cookie, auth._pass, 30 * 86_400)
+    _writing.set_cookie(request, response, auth._cookie, auth._new_pass(), PASS_LIFE)
     return response
 
 

@@ -8,6 +8,7 @@ from msgspec import Struct
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
+from .._admin import letters
 from .._admin.queues import QueueRecord
 from .._core.errors import BrokerError, StoreError
 from .._stores import entries
@@ -20,7 +21,7 @@ T = TypeVar("T")
 _LATELY = 300
 
 
-class ChartFilter(Struct):
+class ChartFilter(Struct, forbid_unknown_fields=True):
     range: str = "hour"
     queue: str | None = None
 
@@ -76,6 +77,8 @@ async def overview(view: View) -> Response:
         view.stored(admin.aworkers()),
         _queues_and_waits(view),
     )
+    if wanted.queue and queues and not any((counts or {}).values()):
+        await view.desk.queue(wanted.queue)
     return view.show(
         "overview",
         wanted=wanted,
@@ -125,7 +128,9 @@ async def dead(view: View) -> Response:
 
 async def dead_of_queue(view: View) -> Response:
     queue = await view.desk.queue(view.request.path_params["queue"])
-    return view.show("dead_of_queue", queue=queue, listing=None)
+    listing = view.desk.last_read(queue.name) if "read" in view.request.query_params else None
+    groups = letters.by_kind(listing.letters) if listing else []
+    return view.show("dead_of_queue", queue=queue, listing=listing, groups=groups)
 
 
 async def workers(view: View) -> Response:

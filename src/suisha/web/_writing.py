@@ -51,7 +51,7 @@ def page(request: Request, template: str, status: int = 200, /, **facts: Any) ->
     html = _templates.get_template(f"{template}.html").render(
         link=lambda path="/", /, **query: link(request, path, **query),
         here=_reading.path(request),
-        query=dict(request.query_params),
+        query={name: value for name, value in request.query_params.items() if value.strip()},
         notice=unquote(notice),
         version=_VERSION,
         **facts,

@@ -72,7 +72,7 @@ function morph(old, fresh) {
 function isInUse(part) {
   const selection = getSelection();
   if (!selection.isCollapsed && selection.containsNode(part, true)) return true;
-  if (part.dataset.live !== "rows") return false;
+  if (part.dataset.live !== "rows") return part.dataset.live === "search";
   const chosen = part.querySelector("input:checked, li:hover, li :focus-visible");
   return Boolean(chosen) || part.getBoundingClientRect().top < 0;
 }
@@ -91,11 +91,13 @@ async function refresh() {
     headers: { "X-Suisha-Live": "1" },
     signal: AbortSignal.timeout(30000),
   });
-  if (!response.ok) return showState(response.status === 404 ? "Gone" : "Offline");
+  if (!response.ok) return showState({ 401: "Signed out", 404: "Gone" }[response.status] ?? "Offline");
   const page = new DOMParser().parseFromString(await response.text(), "text/html");
   localise(page);
   const parts = all("[data-live], [data-part]").filter((part) => page.getElementById(idOf(part)));
-  const free = parts.filter((part) => isOn && !isInUse(part));
+  // During an outage a page has little to show, so what is being read stays under the banner.
+  const isDown = page.querySelector("#outages .banner");
+  const free = parts.filter((part) => isOn && !isInUse(part) && !(isDown && idOf(part) === "job"));
   for (const part of free) morph(part, page.getElementById(idOf(part)));
   if (isOn) showState(!parts.length ? "Offline" : free.length < parts.length ? "Held" : "Live");
 }
@@ -135,8 +137,14 @@ addEventListener("pointerover", ({ target }) => {
 
 // Forms and keys
 
+all("select").find(({ name }) => name === sessionStorage.getItem("suisha-focus"))?.focus();
+sessionStorage.removeItem("suisha-focus");
+
 addEventListener("change", ({ target }) => {
-  if (target.matches("[data-submits] select")) target.form.requestSubmit();
+  if (target.matches("[data-submits] select")) {
+    sessionStorage.setItem("suisha-focus", target.name);
+    target.form.requestSubmit();
+  }
   if (target.matches("[data-all], [name=all]")) {
     for (const box of all("[name=id], [data-all]", target.form)) box.checked = target.checked;
   }
