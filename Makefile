@@ -1,12 +1,12 @@
 PYTHON ?= python3
 VENV ?= .venv
-BENCH ?= throughput fifo stream start_up store dashboard
+BENCH ?= peers promptness fifo stream start_up store dashboard
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check
 APT := $(if $(filter 0,$(shell id -u)),,sudo) env DEBIAN_FRONTEND=noninteractive apt-get -qq
 SYSTEM_INSTALL = $(if $(shell command -v brew),brew install $(1),($(APT) update && $(APT) install -y $(2)))
 
-.PHONY: demo test lint bench redis chromium
+.PHONY: demo test lint bench soak redis chromium
 
 demo: $(VENV)/.runtime
 	$(BIN)/suisha demo
@@ -22,6 +22,9 @@ lint: $(VENV)/.development
 
 bench: $(VENV)/.development redis
 	for name in $(BENCH); do PYTHONPATH=tools $(BIN)/python -m benchmarks.$$name || exit; done
+
+soak: $(VENV)/.development redis
+	PYTHONPATH=tools $(BIN)/python -m soak $(SEED)
 
 redis:
 	@command -v redis-server >/dev/null || $(call SYSTEM_INSTALL,redis,redis-server)

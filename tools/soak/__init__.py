@@ -1,0 +1,1 @@
+"""A seeded campaign of faults, judged from the outside. docs/reliability.md describes it."""

@@ -1,0 +1,35 @@
+"""What producers and handlers saw, written past Suisha: a line for each fact, never buffered."""
+
+import functools
+import os
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+
+class Note(NamedTuple):
+    time: float
+    what: str
+    """`confirmed`, `started`, `succeeded` or `failed`."""
+    number: int
+    pid: int
+    group: str
+    due: float
+
+
+def write(what: str, number: int, group: str = "", due: float = 0) -> None:
+    os.write(_file(), f"{time.time()},{what},{number},{os.getpid()},{group},{due}\n".encode())
+
+
+def read(folder: Path) -> list[Note]:
+    """In order of time. A kill may have cut a file's last line."""
+    lines = (line for path in folder.glob("notes-*") for line in path.read_text().split("\n")[:-1])
+    return sorted(
+        Note(float(at), what, int(number), int(pid), group, float(due))
+        for at, what, number, pid, group, due in (line.split(",") for line in lines)
+    )
+
+
+@functools.cache
+def _file() -> int:
+    return os.open(f"notes-{os.getpid()}", os.O_WRONLY | os.O_CREAT | os.O_APPEND)

@@ -1,0 +1,56 @@
+"""Sends its share of the jobs at a steady pace, and notes each one that Suisha confirmed."""
+
+import random
+import sys
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from suisha import EnqueueError
+
+from . import jobs, notes
+
+_ROUND = 200
+_GROUPS = 40
+_KINDS = {"quick": 800, "short": 130, "flaky": 40, "doomed": 10, "slow": 5, "snoozing": 15}
+
+
+def confirmed(send: Callable[[], Sequence[object]]) -> Sequence[int]:
+    try:
+        return range(len(send()))
+    except EnqueueError as error:
+        return error.sent
+
+
+def send_round(numbers: range, name: str, chance: random.Random) -> None:
+    """Seven in ten are standard jobs, two are FIFO jobs, and one is a plain message."""
+    calls, facts, events = [], [], []
+    for number in numbers:
+        [kind] = chance.choices(list(_KINDS), list(_KINDS.values()))
+        in_place = "quick" if kind == "snoozing" else kind
+        if number % 10 == 0:
+            events.append(jobs.Event(number, in_place))
+        elif number % 10 <= 2:
+            group = f"{name}-{chance.randrange(_GROUPS)}"
+            calls.append(jobs.ordered.using(group=group).prepare(number, in_place))
+            facts.append((number, group, 0.0))
+        else:
+            [job] = chance.choices([jobs.plain, jobs.awaited, jobs.guarded], [9, 9, 2])
+            delay = chance.uniform(0.1, 3) if chance.random() < 0.1 else 0
+            calls.append(job.using(delay=delay).prepare(number, kind))
+            facts.append((number, "", time.time() + delay))
+    for position in confirmed(partial(jobs.app.enqueue_many, calls)):
+        notes.write("confirmed", *facts[position])
+    for position in confirmed(partial(jobs.events.send_many, events)):
+        notes.write("confirmed", events[position].number)
+
+
+def main(seed: int, first: int, count: int, seconds: float) -> None:
+    chance, began = random.Random(f"{seed}:{first}"), time.monotonic()
+    for done in range(0, count, _ROUND):
+        time.sleep(max(began + seconds * done / count - time.monotonic(), 0))
+        send_round(range(first + done, first + min(done + _ROUND, count)), f"p{first}", chance)
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))

@@ -1,0 +1,38 @@
+"""Bugs that are put in on purpose, to show that the campaign catches them."""
+
+import contextlib
+
+from suisha._brokers import sqs_shapes
+from suisha._worker.leases import Leases
+
+
+def delete_before_success() -> None:
+    hold = Leases.hold
+
+    def hold_and_delete(self, deliveries, waited):
+        receipts = [delivery.receipt for delivery in deliveries]
+        self._crew.spawn("sabotage", _quietly(self._broker.delete(self._queue.address, receipts)))
+        return hold(self, deliveries, waited)
+
+    Leases.hold = hold_and_delete
+
+
+def skip_renewal() -> None:
+    Leases.renew_due = lambda self: None
+
+
+def ignore_batch_failure() -> None:
+    sqs_shapes.results = lambda reply, count: ["sent"] * count
+
+
+BUGS = {bug.__name__: bug for bug in (delete_before_success, skip_renewal, ignore_batch_failure)}
+
+
+def apply(name: str | None) -> None:
+    if name:
+        BUGS[name]()
+
+
+async def _quietly(request) -> None:
+    with contextlib.suppress(Exception):
+        await request
