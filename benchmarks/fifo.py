@@ -1,8 +1,6 @@
 """FIFO throughput by the number of groups. docs/performance.md has the method."""
 
-from benchmarks.measure import work_through
-
-COMMAND = ["-m", "suisha", "worker", "suisha_fifo:app", "--concurrency", "200"]
+from benchmarks.measure import suisha_worker, work_through
 
 
 def main() -> None:
@@ -16,7 +14,9 @@ def main() -> None:
             }
             for n in range(groups * 100)
         ]
-        result = work_through(messages, COMMAND, {"SECONDS": "0.02"}, 10, "q.fifo")
+        result = work_through(
+            messages, suisha_worker("suisha_fifo", 200), {"SECONDS": "0.02"}, 10, "q.fifo"
+        )
         print(f"| {groups} | {result.jobs_per_second:,.0f} | {result.requests:.2f} |")
 
 

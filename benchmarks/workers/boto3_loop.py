@@ -1,33 +1,30 @@
 """The loop that people write by hand: receive ten, run them, delete them, on several threads.
 
-It renews no lease, validates nothing and retries nothing.
+It renews no lease, validates nothing and retries nothing. Given a count, it sends that many.
 """
 
 import json
-import os
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import boto3
 from botocore.config import Config
+from work import CONCURRENCY, SECONDS, TEMPLATE, plain, producing
 
-SECONDS = float(os.environ["SECONDS"])
-CONCURRENCY = int(sys.argv[1])
-LOOPS = max(CONCURRENCY // 10, 2)
+LOOPS = max(CONCURRENCY // 10, 2) if SECONDS else 2
 
 sqs = boto3.client("sqs", config=Config(max_pool_connections=LOOPS))
 url = sqs.get_queue_url(QueueName="default")["QueueUrl"]
 handlers = ThreadPoolExecutor(CONCURRENCY)
 
 
-def notify(user_id: int, template: str, urgent: bool) -> None:
-    if SECONDS:
-        time.sleep(SECONDS)
+def send(number: int) -> None:
+    body = json.dumps({"user_id": number, "template": TEMPLATE, "urgent": False})
+    sqs.send_message(QueueUrl=url, MessageBody=body)
 
 
 def run(message: dict[str, str]) -> dict[str, str]:
-    notify(**json.loads(json.loads(message["Body"])["payload"]))
+    plain(**json.loads(message["Body"]))
     return {"Id": message["MessageId"], "ReceiptHandle": message["ReceiptHandle"]}
 
 
@@ -39,4 +36,10 @@ def loop(_: int) -> None:
         sqs.delete_message_batch(QueueUrl=url, Entries=list(each(run, messages)))
 
 
-list(ThreadPoolExecutor(LOOPS).map(loop, range(LOOPS)))
+if sys.argv[1:]:
+    send(0)
+    with producing() as numbers:
+        for n in numbers:
+            send(n)
+else:
+    list(ThreadPoolExecutor(LOOPS).map(loop, range(LOOPS)))

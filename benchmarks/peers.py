@@ -1,0 +1,129 @@
+"""Suisha beside what people would pick instead. docs/performance.md has the method.
+
+Arguments narrow it to the contenders whose names hold one of them.
+"""
+
+import sys
+from collections.abc import Callable
+from statistics import median
+from typing import NamedTuple
+
+from benchmarks import chart
+from benchmarks.environments import ROOT, node, python
+from benchmarks.measure import Result, produce, row, suisha_worker, table, work_through
+
+RUNS = 3
+DOLLARS_PER_MILLION_REQUESTS = 0.40
+
+
+class Contender(NamedTuple):
+    producer: tuple[str, str]
+    """Its environment and its program."""
+    worker: Callable[[int], list[str]]
+    """From the concurrency to the command."""
+    counts: tuple[int, int, int]
+    """Jobs to enqueue, for the no-op load and for the I/O load: a few seconds' worth of each."""
+    concurrency: int = 10
+    """For the no-op load: the cheapest of 1, 10 and 200."""
+    handler: str = "sync"
+
+
+def module(name: str, arguments: str) -> Callable[[int], list[str]]:
+    return lambda concurrency: [python(name), *arguments.format(concurrency).split()]
+
+
+def suisha(handler: str) -> Contender:
+    return Contender(
+        ("suisha", "suisha_jobs.py"),
+        lambda concurrency: suisha_worker("suisha_jobs", concurrency),
+        (30_000, 60_000, 30_000),
+        handler=handler,
+    )
+
+
+CONTENDERS = {
+    "Suisha, async job": suisha("async"),
+    "Suisha, sync job": suisha("sync"),
+    "fanferro 0.5": Contender(
+        ("fanferro", "fanferro_jobs.py"),
+        module("fanferro", "fanferro_jobs.py"),
+        (30_000, 60_000, 30_000),
+        200,
+    ),
+    "sqs-consumer 14": Contender(
+        ("boto3", "boto3_loop.py"), lambda _: [node(), "sqs_consumer.cjs"], (1000, 30_000, 12_000)
+    ),
+    "boto3 loop": Contender(
+        ("boto3", "boto3_loop.py"), module("boto3", "boto3_loop.py"), (1500, 12_000, 10_000)
+    ),
+    "Taskiq 0.13": Contender(
+        ("taskiq", "taskiq_jobs.py"),
+        module(
+            "taskiq",
+            "-m taskiq worker taskiq_jobs:broker --workers 1 --log-level WARNING "
+            "--max-async-tasks {0} --max-prefetch {0}",
+        ),
+        (3000, 2000, 1500),
+    ),
+    "Dramatiq 2.2": Contender(
+        ("dramatiq", "dramatiq_jobs.py"),
+        module("dramatiq", "-m dramatiq dramatiq_jobs --processes 1 --threads {}"),
+        (1000, 1500, 300),
+    ),
+    "Celery 5.7": Contender(
+        ("celery", "celery_jobs.py"),
+        module(
+            "celery",
+            "-m celery -A celery_jobs worker --pool threads --concurrency {} "
+            "--without-gossip --without-mingle --without-heartbeat",
+        ),
+        (1000, 1500, 300),
+    ),
+}
+
+
+def measure(contender: Contender) -> tuple[float, ...]:
+    """One round: the producer's pace and requests, then the no-op `Result`, then the I/O one."""
+    environment, program = contender.producer
+    batch = produce([python(environment), program], contender.counts[0])
+
+    def work(count: int, concurrency: int, seconds: float, rtt_ms: float) -> Result:
+        variables = {"HANDLER": contender.handler, "SECONDS": f"{seconds}"}
+        variables["CONCURRENCY"] = f"{concurrency}"
+        return work_through(batch.repeated(count), contender.worker(concurrency), variables, rtt_ms)
+
+    no_op = work(contender.counts[1], contender.concurrency, 0, 0)
+    return (*batch[:2], *no_op, *work(contender.counts[2], 200, 0.05, 10))
+
+
+def main() -> None:
+    names = [name for name in CONTENDERS if any(part in name for part in sys.argv[1:] or [""])]
+    rounds = [{name: measure(CONTENDERS[name]) for name in names} for _ in range(RUNS)]
+    table(
+        *("", "no-op jobs/s", "CPU µs per job", "CPU, to the first row", "I/O jobs/s"),
+        *("worker requests per job", "enqueued/s", "MB", "$ per million jobs"),
+    )
+    bars = {}
+    for name in names:
+        sent, sends, *rest = map(median, zip(*[each[name] for each in rounds], strict=True))
+        no_op, waiting = Result(*rest[:4]), Result(*rest[4:])
+        bars[name] = no_op.cpu_microseconds, waiting.jobs_per_second
+        sends_itself = name != "sqs-consumer 14"
+        row(
+            name,
+            f"{no_op.jobs_per_second:,.0f}",
+            f"{no_op.cpu_microseconds:,.0f}",
+            f"{no_op.cpu_microseconds / bars[names[0]][0]:.2f}",
+            f"{waiting.jobs_per_second:,.0f}",
+            f"{waiting.requests:.2f}",
+            f"{sent:,.0f}" * sends_itself,
+            f"{max(no_op.megabytes, waiting.megabytes):.0f}",
+            f"{(sends + waiting.requests) * DOLLARS_PER_MILLION_REQUESTS:.2f}" * sends_itself,
+        )
+    if len(names) == len(CONTENDERS):
+        titles = "CPU µs per no-op job: less is better", "I/O jobs a second: the limit is 4,000"
+        (ROOT / "docs" / "performance.svg").write_text(chart.panels(titles, bars), "utf-8")
+
+
+if __name__ == "__main__":
+    main()

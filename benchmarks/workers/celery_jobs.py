@@ -1,0 +1,29 @@
+"""Celery with late acknowledgement, no results, no events and a poll that never pauses."""
+
+import os
+
+from celery import Celery
+from work import TEMPLATE, plain, producing
+
+endpoint = os.environ["AWS_ENDPOINT_URL"]
+app = Celery(broker=endpoint.replace("http", "sqs"))
+app.conf.update(
+    task_default_queue="default",
+    task_acks_late=True,
+    task_ignore_result=True,
+    worker_enable_remote_control=False,
+    worker_prefetch_multiplier=4,
+    broker_transport_options={
+        "region": "us-east-1",
+        "is_secure": False,
+        "polling_interval": 0,
+        "wait_time_seconds": 20,
+    },
+)
+notify = app.task(name="notify")(plain)
+
+if __name__ == "__main__":
+    notify.delay(0, TEMPLATE, False)
+    with producing() as numbers, app.producer_or_acquire() as producer:
+        for n in numbers:
+            notify.apply_async((n, TEMPLATE, False), producer=producer)
