@@ -154,6 +154,7 @@ def test_a_proxy_is_used_unless_the_host_is_exempt(lab, monkeypatch):
         ({"AWS_ACCESS_KEY_ID": None}, "No AWS credentials were found. Set AWS_PROFILE"),
         ({"AWS_REGION": None, "AWS_DEFAULT_REGION": None}, "Set AWS_REGION"),
         ({"AWS_SECRET_ACCESS_KEY": "wrong"}, "did not accept the credentials"),
+        ({"AWS_SESSION_TOKEN": "pasted\r\nhost: twice"}, "holds a line break"),
         ({"AWS_PROFILE": "absent"}, r"profile \(absent\) could not be found"),
         ({"SUISHA_QUEUE_PREFIX": "no-"}, '"no-default" does not exist.*suisha queues create'),
     ],

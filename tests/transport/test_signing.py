@@ -22,7 +22,8 @@ secrets = st.text("abcXYZ019+/=", min_size=1)
 def test_the_signature_is_botocores(url, body, secret, token, now):
     signer = Signer(url, "eu-west-1", "sqs")
     signer.headers(Keys("old", "old", "old"), "AmazonSQS.Other", b"", now)
-    ours = signer.headers(Keys("AKID", secret, token), "AmazonSQS.SendMessage", body, now)
+    lines = signer.headers(Keys("AKID", secret, token), "AmazonSQS.SendMessage", body, now)
+    ours = dict(map(str.strip, line.split(":", 1)) for line in lines.splitlines())
 
     unsigned = {name: v for name, v in ours.items() if name not in ("authorization", "host")}
     request = AWSRequest("POST", url, unsigned, body)

@@ -1,6 +1,7 @@
 """`suisha worker`"""
 
 import enum
+import gc
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -14,6 +15,8 @@ from . import health, loading, stopping, supervised
 from .health import Fleet
 from .options import AppArgument, Broker, Concurrency, Queues
 from .supervisor import Supervisor
+
+_YOUNG_OBJECTS = 10_000
 
 
 class LogFormat(enum.StrEnum):
@@ -61,7 +64,15 @@ def worker(
     report = vitals_file and supervised.report_to_supervisor(
         running, monitor, vitals_file, max_jobs
     )
+    _collect_less_often()
     running.run()
     if callable(report):
         report()
     stopping.exit_by(running._horizon.deadline or 0)
+
+
+def _collect_less_often() -> None:
+    """The messages that a busy worker holds would set the collector off all the time, for a tenth
+    of its CPU. A threshold that the app has raised, or turned off, stays."""
+    young, *older = gc.get_threshold()
+    gc.set_threshold(young and max(young, _YOUNG_OBJECTS), *older)

@@ -52,6 +52,8 @@ class Sdk:
                     code="NoCredentials",
                 )
             frozen = credentials.get_frozen_credentials()
+            if not f"{frozen.access_key}{frozen.token}".isprintable():
+                raise BrokerError("The AWS key or token holds a line break or a control character.")
             return Keys(frozen.access_key, frozen.secret_key, frozen.token)
 
     def endpoint(self, region: str | None) -> Endpoint:

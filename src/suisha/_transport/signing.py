@@ -21,15 +21,15 @@ class Signer:
         self._scope = f"{region}/{service}/aws4_request"
         self._valid_for: tuple[int, Keys] | None = None
 
-    def headers(self, keys: Keys, target: str, body: bytes, now: float) -> dict[str, str]:
+    def headers(self, keys: Keys, target: str, body: bytes, now: float) -> str:
+        """The request's header lines."""
         if self._valid_for != (int(now), keys):
             self._prepare(keys, int(now))
         digest = hashlib.sha256(body).hexdigest()
         request = f"{self._request}x-amz-target:{target}\n\n{self._names}\n{digest}"
         signature = self._mac.copy()
         signature.update(hashlib.sha256(request.encode()).hexdigest().encode())
-        authorization = self._authorization + signature.hexdigest()
-        return {**self._headers, "x-amz-target": target, "authorization": authorization}
+        return f"{self._lines}{signature.hexdigest()}\r\nx-amz-target: {target}\r\n"
 
     def _prepare(self, keys: Keys, second: int) -> None:
         stamp = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime(second))
@@ -38,15 +38,15 @@ class Signer:
         for part in scope.split("/"):
             key = hmac.digest(key, part.encode(), "sha256")
         # In the order of their names, as the signature needs them; x-amz-target comes last.
-        self._headers = {"content-type": _CONTENT_TYPE, "host": self._host, "x-amz-date": stamp}
+        headers = {"content-type": _CONTENT_TYPE, "host": self._host, "x-amz-date": stamp}
         if keys.token:
-            self._headers["x-amz-security-token"] = keys.token
-        listed = "".join(f"{name}:{value}\n" for name, value in self._headers.items())
-        self._names = ";".join([*self._headers, "x-amz-target"])
+            headers["x-amz-security-token"] = keys.token
+        listed = "".join(f"{name}:{value}\n" for name, value in headers.items())
+        self._names = ";".join([*headers, "x-amz-target"])
         self._request = f"POST\n{self._path}\n\n{listed}"
         self._mac = hmac.new(key, f"AWS4-HMAC-SHA256\n{stamp}\n{scope}\n".encode(), "sha256")
-        self._authorization = (
-            f"AWS4-HMAC-SHA256 Credential={keys.access_key}/{scope}, "
+        self._lines = listed.replace("\n", "\r\n") + (
+            f"authorization: AWS4-HMAC-SHA256 Credential={keys.access_key}/{scope}, "
             f"SignedHeaders={self._names}, Signature="
         )
         self._valid_for = (second, keys)
