@@ -231,10 +231,12 @@ class LocalQueue:
             self._db.execute("UPDATE messages SET head = 1 WHERE seq = ?", (rest[0].seq,))
 
     def _holder(self, receipt: str) -> _Row | BrokerError | None:
-        seq, _, token = receipt.partition(":")
+        """A `seq` is used again once its message has gone, so the receipt has the id too."""
+        place, _, token = receipt.partition("/")
+        seq, _, id = place.partition(":")
         if not (seq.isdecimal() and token):
             return BrokerError("The receipt handle is not valid.", code="ReceiptHandleIsInvalid")
-        for row in self._select("seq = ? AND +queue = ?", (int(seq), self._name)):
+        for row in self._select("seq = ? AND +queue = ? AND id = ?", (int(seq), self._name, id)):
             if self._fifo and (row.token != token or row.visible_at <= self._now):
                 return BrokerError("The receipt handle has expired.", code="ReceiptHandleIsInvalid")
             if row.token == token:
@@ -246,7 +248,7 @@ class LocalQueue:
         attributes = sqs.NO_ATTRIBUTES
         if packed:
             attributes = {n: Attribute(*a) for n, a in msgspec.msgpack.decode(packed).items()}
-        receipt, count = f"{row.seq}:{token}", row.receives + 1
+        receipt, count = f"{row.seq}:{row.id}/{token}", row.receives + 1
         return Delivery(
             row.id, receipt, body, count, row.sent_at, attributes, row.group, row.dedup, row.source
         )

@@ -1,16 +1,15 @@
-"""Progress, on standard error, where that is a terminal."""
+"""Progress, on standard error, where that is a terminal.
 
+rich is imported only then, since it would add megabytes to every worker.
+"""
+
+import sys
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import TypeVar
 
 from msgspec.structs import asdict
-from rich.console import Console
-from rich.live import Live
-from rich.progress import track
-from rich.progress_bar import ProgressBar
-from rich.table import Table
 
 from .._admin.dead import DeadLetters
 from .._worker.drain import Drain
@@ -27,37 +26,52 @@ _ENDINGS = {
 
 
 def shown(drain: Drain) -> AbstractContextManager[object]:
-    """On a terminal, one live line below the log."""
-    console, began, budget = Console(stderr=True), time.monotonic(), drain.horizon.seconds
+    began, budget = time.monotonic(), drain.horizon.seconds
 
-    def line() -> Table:
-        spent, row = time.monotonic() - began, Table.grid(padding=(0, 2))
-        bar = ProgressBar(total=budget, completed=spent, width=20)
-        row.add_row(bar, f"{spent:.0f} of {budget:g} s", tally(asdict(drain.report)))
-        return row
+    def state() -> tuple[float, float, str]:
+        spent = time.monotonic() - began
+        return spent, budget, f"{spent:.0f} of {budget:g} s  {tally(asdict(drain.report))}"
 
-    if not console.is_terminal:
-        return nullcontext()
-    piped = not Console().is_terminal  # What jobs print must still go down the pipe.
-    return Live(console=console, get_renderable=line, transient=True, redirect_stdout=not piped)
+    return _live(state)
 
 
 def of_scan(dead: DeadLetters) -> AbstractContextManager[object]:
-    def line() -> Table:
+    def state() -> tuple[float, float, str]:
         seen, depth = (dead._scan.seen, dead._scan.depth) if dead._scan else (0, 0)
-        row = Table.grid(padding=(0, 2))
-        row.add_row(ProgressBar(total=depth, completed=seen, width=20), f"{seen:,} of {depth:,}")
-        return row
+        return seen, depth, f"{seen:,} of {depth:,}"
 
-    console = Console(stderr=True)
-    if not console.is_terminal:
-        return nullcontext()
-    return Live(console=console, get_renderable=line, transient=True, redirect_stdout=False)
+    return _live(state)
 
 
 def over(items: Sequence[T]) -> Iterable[T]:
-    console = Console(stderr=True)
-    return track(items, "Sending", console=console, transient=True, disable=not console.is_terminal)
+    if not sys.stderr.isatty():
+        return items
+    from rich.console import Console
+    from rich.progress import track
+
+    return track(items, "Sending", console=Console(stderr=True), transient=True)
+
+
+def _live(state: Callable[[], tuple[float, float, str]]) -> AbstractContextManager[object]:
+    """One line below the log, from how much is done, of how much, and words for it."""
+    if not sys.stderr.isatty():
+        return nullcontext()
+    from rich.console import Console
+    from rich.live import Live
+    from rich.progress_bar import ProgressBar
+    from rich.table import Table
+
+    def line() -> Table:
+        (done, total, words), row = state(), Table.grid(padding=(0, 2))
+        row.add_row(ProgressBar(total=total, completed=done, width=20), words)
+        return row
+
+    return Live(
+        console=Console(stderr=True),
+        get_renderable=line,
+        transient=True,
+        redirect_stdout=sys.stdout.isatty(),  # What jobs print must still go down a pipe.
+    )
 
 
 def ending(report: Report) -> str:

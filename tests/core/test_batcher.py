@@ -1,0 +1,70 @@
+import asyncio
+import time
+from collections import defaultdict
+from unittest import mock
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from suisha import BrokerError
+from suisha._core.batcher import Batcher, Entry
+from suisha._core.crew import Crew
+from suisha._core.outage import Outage
+from suisha._core.sqs import MAX_BATCH, MAX_BYTES
+
+entries = st.fixed_dictionaries(
+    {
+        "size": st.sampled_from([1, 1, 1, MAX_BYTES // 3, MAX_BYTES // 2, MAX_BYTES]),
+        "setbacks": st.lists(st.sampled_from(["busy", "unknown", "request lost"]), max_size=2),
+        "is_refused": st.booleans(),
+        "urgent": st.booleans(),
+        "yields": st.booleans(),
+    }
+)
+
+
+@given(st.lists(entries, max_size=45), st.sampled_from([0, 0.001]))
+def test_every_entry_gets_its_own_result_once_in_batches_that_fit(plans, linger):
+    batches, results, unsure, deaths = [], defaultdict(list), set(), []
+    setbacks = [list(plan["setbacks"]) for plan in plans]
+
+    def answer(n):
+        if not setbacks[n]:
+            return BrokerError("no") if plans[n]["is_refused"] else f"id {n}"
+        unknown = setbacks[n].pop() == "unknown"
+        unsure.update([n] * unknown)
+        return BrokerError("later", transient=True, maybe_applied=unknown)
+
+    async def request(batch):
+        batches.append((batch, set(results)))
+        await asyncio.sleep(0)
+        if setbacks[batch[0]][-1:] == ["request lost"]:
+            setbacks[batch[0]].pop()
+            unsure.update(batch)
+            raise BrokerError("lost", transient=True, maybe_applied=True)
+        return list(map(answer, batch))
+
+    async def run():
+        crew = Crew(deaths.append)
+        batcher = Batcher("test", request, crew, Outage(lambda _: None), linger)
+        for n, plan in enumerate(plans):
+            deadline = time.monotonic() + 100
+            entry = Entry(n, lambda n, result: results[n].append(result), deadline, plan["size"])
+            batcher.add(entry, urgent=plan["urgent"])
+            if plan["yields"]:
+                await asyncio.sleep(0)
+        await crew.until(lambda: not batcher.unfinished, time.monotonic() + 30)
+
+    with mock.patch("suisha._core.batcher.pause", lambda _: 0):
+        asyncio.run(run())
+    assert deaths == []
+    for batch, finished in batches:
+        assert 0 < len(batch) <= MAX_BATCH
+        assert sum(plans[n]["size"] for n in batch) <= MAX_BYTES
+        assert finished.isdisjoint(batch)
+    for n, plan in enumerate(plans):
+        [result] = results[n]
+        if plan["is_refused"]:
+            assert (str(result), result.maybe_applied) == ("no", n in unsure)
+        else:
+            assert result == f"id {n}"
