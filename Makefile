@@ -1,6 +1,6 @@
 PYTHON ?= python3
 VENV ?= .venv
-BENCH ?= peers promptness fifo stream start_up store dashboard
+BENCH ?= peers producers costs promptness embedded fifo stream start_up store dashboard
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check
 APT := $(if $(filter 0,$(shell id -u)),,sudo) env DEBIAN_FRONTEND=noninteractive apt-get -qq

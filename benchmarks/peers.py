@@ -24,7 +24,7 @@ class Contender(NamedTuple):
     counts: tuple[int, int, int]
     """Jobs to enqueue, for the no-op load and for the I/O load: a few seconds' worth of each."""
     concurrency: int = 10
-    """For the no-op load: the cheapest of 1, 10 and 200."""
+    """For the no-op load."""
     handler: str = "sync"
 
 
@@ -82,8 +82,14 @@ CONTENDERS = {
 }
 
 
-def measure(contender: Contender) -> tuple[float, ...]:
-    """One round: the producer's pace and requests, then the no-op `Result`, then the I/O one."""
+class Round(NamedTuple):
+    producing: tuple[float, float]
+    """Jobs a second, and requests per job."""
+    no_op: Result
+    waiting: Result
+
+
+def measure(contender: Contender) -> Round:
     environment, program = contender.producer
     batch = produce([python(environment), program], contender.counts[0])
 
@@ -93,7 +99,7 @@ def measure(contender: Contender) -> tuple[float, ...]:
         return work_through(batch.repeated(count), contender.worker(concurrency), variables, rtt_ms)
 
     no_op = work(contender.counts[1], contender.concurrency, 0, 0)
-    return (*batch[:2], *no_op, *work(contender.counts[2], 200, 0.05, 10))
+    return Round(batch[:2], no_op, work(contender.counts[2], 200, 0.05, 10))
 
 
 def main() -> None:
@@ -104,16 +110,18 @@ def main() -> None:
         *("worker requests per job", "enqueued/s", "MB", "$ per million jobs"),
     )
     bars = {}
+    cpus = [{name: each[name].no_op.cpu_microseconds for name in names} for each in rounds]
     for name in names:
-        sent, sends, *rest = map(median, zip(*[each[name] for each in rounds], strict=True))
-        no_op, waiting = Result(*rest[:4]), Result(*rest[4:])
+        parts = zip(*[each[name] for each in rounds], strict=True)
+        (sent, sends), *results = (map(median, zip(*part, strict=True)) for part in parts)
+        no_op, waiting = map(Result._make, results)
         bars[name] = no_op.cpu_microseconds, waiting.jobs_per_second
         sends_itself = name != "sqs-consumer 14"
         row(
             name,
             f"{no_op.jobs_per_second:,.0f}",
             f"{no_op.cpu_microseconds:,.0f}",
-            f"{no_op.cpu_microseconds / bars[names[0]][0]:.2f}",
+            f"{median(cpu[name] / cpu[names[0]] for cpu in cpus):.2f}",
             f"{waiting.jobs_per_second:,.0f}",
             f"{waiting.requests:.2f}",
             f"{sent:,.0f}" * sends_itself,

@@ -1,11 +1,12 @@
-"""Huey on SQLite, in WAL mode and with Suisha's own level of syncing."""
+"""Huey on SQLite: as it comes, or with syncing to disk turned off."""
 
 import os
 
 from huey import SqliteHuey
 from work import TEMPLATE, plain, producing
 
-huey = SqliteHuey(filename=os.path.join(os.environ["FOLDER"], "huey.sqlite3"), fsync=False)
+file = os.path.join(os.environ["FOLDER"], "huey.sqlite3")
+huey = SqliteHuey(filename=file, fsync=False if os.getenv("UNSYNCED") else None)
 notify = huey.task(name="notify")(plain)
 
 if __name__ == "__main__":

@@ -1,4 +1,7 @@
-"""Taskiq on uvloop, receiving ten at a time and sending in batches."""
+"""Taskiq on uvloop, receiving ten at a time.
+
+Its batched sending stays off, since that returns before SQS has the message.
+"""
 
 import asyncio
 import os
@@ -11,8 +14,6 @@ broker = SQSBroker(
     endpoint_url=os.environ["AWS_ENDPOINT_URL"],
     max_number_of_messages=10,
     wait_time_seconds=20,
-    enable_batching=True,
-    batch_timeout=0.1,
 )
 notify = broker.task(task_name="notify")(awaited)
 
@@ -24,7 +25,7 @@ async def enqueue() -> None:
         for first in range(0, len(numbers), 200):
             some = numbers[first : first + 200]
             await asyncio.gather(*[notify.kiq(n, TEMPLATE, False) for n in some])
-        await broker.shutdown()  # It sends what is still waiting for a batch.
+    await broker.shutdown()
 
 
 if __name__ == "__main__":
