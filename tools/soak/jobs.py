@@ -14,7 +14,7 @@ QUEUES = {"jobs": "jobs-dead", "ordered.fifo": "ordered-dead.fifo", "events": "e
 _SECONDS = {"quick": 0, "slow": LEASE * 1.5}
 
 sabotage.apply(os.getenv("SOAK_SABOTAGE"))
-app = App(retry=Retry(attempts=ATTEMPTS, delay=0.5, factor=1))
+app = App(retry=Retry(attempts=ATTEMPTS, delay=0.5, max_delay=0.5))
 events = [app.queue(name, visibility=LEASE) for name in QUEUES][-1]
 
 
