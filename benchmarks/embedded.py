@@ -11,7 +11,7 @@ from statistics import median
 from benchmarks.environments import python
 from benchmarks.measure import pace_of, row, running, suisha_worker, table
 
-JOBS, RUNS = 20_000, 1
+JOBS, RUNS = 20_000, 3
 
 
 def paces(

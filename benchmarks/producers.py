@@ -5,7 +5,7 @@ from statistics import median
 from benchmarks.environments import python
 from benchmarks.measure import produce, row, table
 
-RUNS = 2
+RUNS = 5
 CASES = {
     "`enqueue_many`": ("suisha", "suisha_jobs.py", 30_000, ""),
     "fanferro's `send_batch`": ("fanferro", "fanferro_jobs.py", 30_000, ""),
