@@ -6,12 +6,12 @@ INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check
 APT := $(if $(filter 0,$(shell id -u)),,sudo) env DEBIAN_FRONTEND=noninteractive apt-get -qq
 SYSTEM_INSTALL = $(if $(shell command -v brew),brew install $(1),($(APT) update && $(APT) install -y $(2)))
 
-.PHONY: demo test lint bench soak redis chromium
+.PHONY: demo test lint bench soak redis postgres chromium
 
 demo: $(VENV)/.runtime
 	$(BIN)/suisha demo
 
-test: lint redis chromium
+test: lint redis postgres chromium
 	$(BIN)/pytest -n 6
 
 lint: $(VENV)/.development
@@ -28,6 +28,9 @@ soak: $(VENV)/.development redis
 
 redis:
 	@command -v redis-server >/dev/null || $(call SYSTEM_INSTALL,redis,redis-server)
+
+postgres:
+	@command -v initdb >/dev/null || ls /usr/lib/postgresql/*/bin/initdb >/dev/null 2>&1 || $(call SYSTEM_INSTALL,postgresql,postgresql)
 
 chromium:
 	@command -v chromium >/dev/null || $(call SYSTEM_INSTALL,chromium,chromium)

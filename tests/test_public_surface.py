@@ -34,7 +34,9 @@ def describe(path, thing):
         is_made = bases or thing.__name__ in ("App", "Limit") or dataclasses.is_dataclass(thing)
         for name, member in inspect.getmembers(thing):
             made_by_users = name == "__init__" and inspect.isfunction(member) and is_made
-            public = not name.startswith("_") and not hasattr(OSError, name)
+            foreign = [base for base in thing.__mro__ if not base.__module__.startswith("suisha")]
+            inherited = name not in vars(thing) and any(hasattr(base, name) for base in foreign)
+            public = not name.startswith("_") and not inherited
             if public or made_by_users or (name in PROTOCOLS and inspect.isfunction(member)):
                 yield from describe(f"{path}.{name}", member)
 

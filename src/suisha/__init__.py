@@ -70,6 +70,9 @@ __all__ = [
 
 if TYPE_CHECKING:
     from . import aws
+    from . import django as django
+    from . import testing as testing
+    from . import web as web
     from ._admin.admin import Admin
     from ._admin.dead import DeadLetters, DeadTally
     from ._admin.doctor import Finding
@@ -90,6 +93,9 @@ else:
     # A cold start pays for every module, so those that not every program needs load when named.
     _HOMES = {
         "aws": ".aws",
+        "django": ".django",
+        "testing": ".testing",
+        "web": ".web",
         "Job": "._app.job",
         "JobHandle": "._app.handle",
         "Admin": "._admin.admin",

@@ -11,13 +11,14 @@ import msgspec
 
 from .._core import io
 from .._core.checks import Duration
-from .._core.errors import ArgumentError
+from .._core.errors import ArgumentError, ConfigError
 from .._producer.bulk import Bulk
 from .._producer.parcel import Parcel
 from .._telemetry import tracing
 from .._wire.arguments import Arguments, untyped_payload
 from .handle import JobHandle
 from .options import Options
+from .registry import Framework
 from .sending import PreparedJob
 from .wiring import Wiring
 
@@ -60,6 +61,7 @@ class Sendable:
         dedup: str | None = None,
         tenant: str | None = None,
         unique: str | None = None,
+        on_commit: bool | None = None,
     ) -> Self:
         """The same job, to be sent with these options."""
         twin = copy.copy(self)
@@ -72,6 +74,7 @@ class Sendable:
             dedup=dedup,
             tenant=tenant,
             unique=unique,
+            on_commit=on_commit,
         )
         return twin
 
@@ -87,13 +90,38 @@ class Sendable:
     def _send(self, prepared: PreparedJob) -> JobHandle[Any]:
         with tracing.producing("send", self.queue):
             parcel = prepared._parcel()
+            if self._options.on_commit:
+                handle, send = self._postponed(parcel)
+                self._framework.on_commit(send)
+                return handle
             return handle_of(parcel, io.wait(self._wiring.runtime.get().producer.send(parcel)))
 
     async def _asend(self, prepared: PreparedJob) -> JobHandle[Any]:
         with tracing.producing("send", self.queue):
             parcel = prepared._parcel()
+            if self._options.on_commit:
+                handle, send = self._postponed(parcel)
+                await self._framework.aon_commit(send)
+                return handle
             sending = self._wiring.runtime.get().producer.send(parcel)
             return handle_of(parcel, await asyncio.wrap_future(sending))
+
+    def _postponed(self, parcel: Parcel) -> tuple[JobHandle[Any], Callable[[], None]]:
+        """Checked now, so that a job that cannot be sent still rolls its transaction back."""
+        producer, handle = self._wiring.runtime.get().producer, handle_of(parcel, "")
+        producer.check(parcel)
+
+        def send() -> None:
+            io.wait(producer.send(parcel))
+            handle.id = parcel.job_id  # With `unique`, it may have become another's.
+
+        return handle, send
+
+    @property
+    def _framework(self) -> Framework:
+        if framework := self._wiring.registry.framework:
+            return framework
+        raise ConfigError("on_commit needs Django's transactions. Call suisha.django.install(app).")
 
 
 class Job(Sendable, Generic[P, R_co]):
@@ -160,6 +188,11 @@ def bulk_of(wiring: Wiring) -> Bulk[PreparedJob, JobHandle[Any]]:
             )
         if job._job._wiring is not wiring:
             raise ArgumentError(f"{job!r} belongs to another App.")
+        if job._job._options.on_commit:
+            raise ArgumentError(
+                "enqueue_many sends at once, so it takes no on_commit. "
+                "Write: transaction.on_commit(lambda: app.enqueue_many(...))"
+            )
         with tracing.producing("create", job._job.queue):
             return job._parcel()
 

@@ -25,6 +25,7 @@ class Options(Struct, frozen=True):
     dedup: str | None = None
     tenant: str | None = None
     unique: str | None = None
+    on_commit: bool = False
 
     def changed(
         self,
@@ -34,6 +35,7 @@ class Options(Struct, frozen=True):
         queue: str | None = None,
         headers: Mapping[str, str] | None = None,
         unique: str | None = None,
+        on_commit: bool | None = None,
         **ids: str | None,
     ) -> "Options":
         """`ids` are `group`, `dedup` and `tenant`."""
@@ -55,6 +57,10 @@ class Options(Struct, frozen=True):
                     "unique must be a string that is not empty, and is only for an app's own jobs."
                 )
             changes["unique"] = unique
+        if on_commit is not None:
+            if not isinstance(on_commit, bool):
+                raise ConfigError(f"on_commit={on_commit!r} must be True or False.")
+            changes["on_commit"] = on_commit
         return replace(self, **changes) if changes else self
 
     def check(self, address: str) -> None:

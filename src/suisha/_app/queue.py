@@ -115,7 +115,7 @@ class Queue:
         makers = {name: make for name, make in ids.items() if callable(make)}
         fixed = {name: "each" if callable(id) else id for name, id in ids.items()}
         shared = Options(self._name, foreign=True).changed(
-            delay=delay, at=at, queue=None, headers=None, unique=None, **fixed
+            delay=delay, at=at, queue=None, headers=None, unique=None, on_commit=None, **fixed
         )
         shared.check(address)
         shared.due(now())

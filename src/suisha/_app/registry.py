@@ -5,7 +5,7 @@ import inspect
 import logging
 from collections.abc import Callable, Iterable
 from contextlib import asynccontextmanager, contextmanager
-from typing import Any
+from typing import Any, Protocol
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -21,6 +21,20 @@ from .settings import Settings
 log = logging.getLogger("suisha")
 
 
+class Framework(Protocol):
+    """A web framework that the app lives in."""
+
+    set_up: Callable[[], object]
+    """For a new process. It must be a module's own function."""
+
+    def discover(self) -> None:
+        """Import whatever declares handlers."""
+
+    def on_commit(self, send: Callable[[], None]) -> None: ...
+
+    async def aon_commit(self, send: Callable[[], None]) -> None: ...
+
+
 class Registry(Struct):
     retry: Retry
     imports: list[str]
@@ -34,6 +48,7 @@ class Registry(Struct):
     middleware: list[Wrapper] = []
     header_makers: list[Callable[[], Any]] = []
     lifespan: Wrapper | None = None
+    framework: Framework | None = None
     deferred_checks: list[Callable[[], None]] = []
     """For types that were not defined yet when their handler was."""
     _limits: dict[str, object] = {}
@@ -95,11 +110,14 @@ class Registry(Struct):
                 raise ConfigError(
                     f'imports lists "{module}", but there is no such module.'
                 ) from None
+        if self.framework:
+            self.framework.discover()
         for check in self.deferred_checks:
             check()
 
     def handled_queues(self) -> list[str]:
-        return list(dict.fromkeys(each.queue for each in (*self.jobs.values(), *self.consumers)))
+        handlers = (*self.jobs.values(), *self.consumers)
+        return list(dict.fromkeys(queue for each in handlers for queue in each.queues))
 
     def known_queues(self) -> list[str]:
         return list(dict.fromkeys([*self.handled_queues(), *self.queues, *self.remote_queues]))
@@ -126,8 +144,8 @@ class Registry(Struct):
         return Plan(
             queues=[self.located(name, settings) for name in names],
             retry=self.retry,
-            jobs={name: _flagged(job, settings) for name, job in self.jobs.items()},
-            consumers=[_flagged(consumer, settings) for consumer in self.consumers],
+            jobs={name: self._at_home(job, settings) for name, job in self.jobs.items()},
+            consumers=[self._at_home(consumer, settings) for consumer in self.consumers],
             middleware=[*_spans(), *self.middleware],
             lifespan=self.lifespan,
         )
@@ -150,12 +168,13 @@ class Registry(Struct):
                 settings.need_store(f'"{handler.name}" has {option}, which')
         return self.plan(names or handled, settings)
 
-
-def _flagged(handler: HandlerSpec, settings: Settings) -> HandlerSpec:
-    """A child process must use the broker that its worker does, even if a flag chose that."""
-    if not (handler.home and settings.broker_flag):
-        return handler
-    return replace(handler, home=replace(handler.home, broker_flag=settings.broker_flag))
+    def _at_home(self, handler: HandlerSpec, settings: Settings) -> HandlerSpec:
+        """A child process must be set up as its worker is, even where a flag chose the broker."""
+        if not handler.home:
+            return handler
+        set_up = self.framework.set_up if self.framework else None
+        home = replace(handler.home, broker_flag=settings.broker_flag, set_up=set_up)
+        return replace(handler, home=home)
 
 
 def _spans() -> list[Wrapper]:

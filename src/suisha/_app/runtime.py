@@ -28,17 +28,18 @@ if TYPE_CHECKING:
 
 class Runtime:
     def __init__(
-        self, given: Given, settings: Settings, hooks: Mapping[str, Sequence[Hook]], clock: Clock
+        self,
+        broker: Broker,
+        payloads: "Payloads | None",
+        storage: "Storage | None",
+        hooks: Mapping[str, Sequence[Hook]],
+        clock: Clock,
     ) -> None:
         events = Events(hooks)
         outage = Outage(lambda error: events.emit(Event(status="broker_error", error=error)))
-        sdk = cache(partial(_sdk, given))
-        broker = _broker(settings, sdk, clock)
-        outbox = Outbox(broker, outage, _payloads(settings, sdk))
-        storage = _storage(given, settings, clock)
+        outbox = Outbox(broker, outage, payloads)
         self.services = Services(broker, outbox, outage, events, clock, storage)
         self.producer = Producer(outbox, events, storage)
-        atexit.register(self._at_exit, os.getpid())
 
     def tend(self, *, close: bool) -> Future[None]:
         self.services.events.refuse_inside_hook()
@@ -53,12 +54,22 @@ class Runtime:
             await self.services.storage.close()
         self.services.events.close()
 
-    def _at_exit(self, owner: int) -> None:
+    def at_exit(self, owner: int) -> None:
         if os.getpid() == owner and io.started():
             with contextlib.suppress(TimeoutError):
                 io.submit(self._close()).result(
                     0.2 if self.services.events.overdue else PATIENCE + 2
                 )
+
+
+def start(
+    given: Given, settings: Settings, hooks: Mapping[str, Sequence[Hook]], clock: Clock
+) -> Runtime:
+    sdk = cache(partial(_sdk, given))
+    broker, payloads = _broker(settings, sdk, clock), _payloads(settings, sdk)
+    runtime = Runtime(broker, payloads, _storage(given, settings, clock), hooks, clock)
+    atexit.register(runtime.at_exit, os.getpid())
+    return runtime
 
 
 # Each of these is imported only when it is used, to keep start-up short.

@@ -76,13 +76,19 @@ class PreparedJob:
         return entries.dump(head)
 
 
-_OWN_CODE = os.path.dirname(__file__)
+_relays: tuple[str, ...] = (os.path.join(os.path.dirname(__file__), ""),)
+
+
+def look_past(*modules: str) -> None:
+    """Code in the folders of those files passes calls on, and so is never a job's caller."""
+    global _relays
+    _relays += tuple(os.path.join(os.path.dirname(module), "") for module in modules)
 
 
 def _caller() -> str:
     """The nearest frame that is the user's, or asyncio's for a task made from `aenqueue`."""
     frame = sys._getframe(2)
-    while frame.f_back and frame.f_code.co_filename.startswith(_OWN_CODE):
+    while frame.f_back and frame.f_code.co_filename.startswith(_relays):
         frame = frame.f_back
     return f"{_short(frame.f_code.co_filename)}:{frame.f_lineno}"
 

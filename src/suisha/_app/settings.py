@@ -79,13 +79,16 @@ class Settings(Struct, frozen=True):
         return self.urls.get(queue) or checks.queue_name(self.prefix + queue)
 
 
-def resolve(given: Given) -> Settings:
+def resolve(given: Given, sandbox: str | None = None) -> Settings:
+    """A `sandbox` is a folder for the broker and the store, whatever else is said of them."""
     prefix = given.queue_prefix
     prefix = os.getenv("SUISHA_QUEUE_PREFIX", "").strip() if prefix is None else prefix
     urls = _urls_from_variable() if given.queue_urls is None else given.queue_urls
     location = given.large_payloads
     location = os.getenv("SUISHA_LARGE_PAYLOADS", "").strip() if location is None else location
     payloads = _bucket_and_prefix("SUISHA_LARGE_PAYLOADS", location)
+    if sandbox:
+        return Settings(sandbox, prefix, urls, payloads, sandbox, None)
     broker = _chosen_broker(given)
     if broker == "sqs":
         return Settings(None, prefix, urls, payloads, _store(given, None), given.broker_flag)

@@ -1,7 +1,8 @@
 """What an app shares with its jobs and queues."""
 
 import asyncio
-from collections.abc import Callable, Iterable
+import contextlib
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -26,16 +27,30 @@ class Wiring:
         self.registry = registry
         self.clock = Clock()
         self.runtime = io.PerProcess(self._start)
-        self._addresses: dict[str, str] = {}
+        self.addresses: dict[str, str] = {}
+        """Of the queues that have been used."""
 
     @cached_property
     def settings(self) -> Settings:
         return resolve(self.given)
 
     def address(self, queue: str) -> str:
-        if queue not in self._addresses:
-            self._addresses[queue] = self.settings.address(queue)
-        return self._addresses[queue]
+        if queue not in self.addresses:
+            self.addresses[queue] = self.settings.address(queue)
+        return self.addresses[queue]
+
+    @contextlib.contextmanager
+    def diverted(
+        self, settings: Settings, clock: Clock, start: Callable[[], "Runtime"]
+    ) -> Iterator[None]:
+        """Inside the block, all that belongs to the app uses these in place of its own."""
+        own = vars(self).copy()
+        self.settings, self.clock = settings, clock
+        self.runtime, self.addresses = io.PerProcess(start), {}
+        try:
+            yield
+        finally:
+            self.__dict__ = own
 
     @property
     def services(self) -> "Services":
@@ -88,6 +103,6 @@ class Wiring:
             await asyncio.wrap_future(runtime.tend(close=close))
 
     def _start(self) -> "Runtime":
-        from .runtime import Runtime
+        from .runtime import start
 
-        return Runtime(self.given, self.settings, self.registry.hooks, self.clock)
+        return start(self.given, self.settings, self.registry.hooks, self.clock)

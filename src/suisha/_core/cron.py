@@ -38,9 +38,12 @@ class Cron:
         span, start = 2, now
         while start > after:
             start, span = max(now - span, after), span * 4
-            if due := list(itertools.takewhile(now.__ge__, self._ticks(start))):
+            if due := self.between(start, now):
                 return due[-1]
         return None
+
+    def between(self, after: float, until: float) -> list[float]:
+        return list(itertools.takewhile(lambda tick: tick <= until, self._ticks(after)))
 
     def _ticks(self, after: float) -> Iterator[float]:
         ticks = CronSim(self.expression, datetime.fromtimestamp(after, self.zone))

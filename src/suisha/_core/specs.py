@@ -47,6 +47,8 @@ class Home(Struct, frozen=True):
     module: str
     key: str
     broker_flag: str | None = None
+    set_up: Callable[[], object] | None = None
+    """Called before that import. It travels by its name."""
 
 
 HOMES: dict[str, Callable[[str | None], Any]] = {}
@@ -67,6 +69,12 @@ class HandlerSpec(Struct, frozen=True, kw_only=True, eq=False):
     home: Home | None = None
     """Set if it runs in a process of its own."""
     redact: frozenset[str] = frozenset()
+    other_queues: Sequence[str] = ()
+    """On which a worker is to expect it too."""
+
+    @property
+    def queues(self) -> list[str]:
+        return [self.queue, *self.other_queues]
 
 
 class QueueSpec(Struct, frozen=True, kw_only=True):
@@ -89,7 +97,8 @@ class Wrapper(Struct, frozen=True):
     name: str
     is_async: bool
     open: Callable[..., AbstractContextManager[Any] | AbstractAsyncContextManager[Any]]
-    may_roll_back: bool = True
+    is_own: bool = False
+    """Suisha's, and so known to roll nothing back."""
 
 
 class Plan(Struct, frozen=True, kw_only=True):
@@ -108,7 +117,7 @@ class Plan(Struct, frozen=True, kw_only=True):
         return any(each.home for each in (*self.jobs.values(), *self.consumers))
 
     def handlers_on(self, queue: str) -> list[HandlerSpec]:
-        return [each for each in (*self.jobs.values(), *self.consumers) if each.queue == queue]
+        return [each for each in (*self.jobs.values(), *self.consumers) if queue in each.queues]
 
     def most_attempts(self, queue: str) -> int:
         attempts = (handler.retry.attempts for handler in self.handlers_on(queue))

@@ -12,7 +12,7 @@ from .._core import io
 from .._core.threads import Threads
 
 _MAX_BEHIND = 10_000
-_OWN_CODE = os.path.join(os.path.dirname(os.path.dirname(__file__)), "_")
+_OWN_CODE = os.path.join(os.path.dirname(os.path.dirname(__file__)), "")
 
 
 class _Writer:

@@ -82,6 +82,12 @@ class Arguments:
             return (partial(self._function, *leading, **values),)
         return (partial(self._function, **values),)
 
+    def by_name(self, payload: str | None) -> dict[str, Any]:
+        """The values that the function would get, its defaults too."""
+        values = dict(self._bound(*self.bind(payload)).arguments)
+        rest: dict[str, Any] = values.pop(self._rest) if self._rest else {}
+        return values | rest
+
     def json_for(self, name: str, typed: str) -> bytes:
         """What someone typed for an argument: as JSON where that fits its type, else as text."""
         decode = (self._codecs.get(name) or self._codec_of_rest(name)).decode
@@ -110,8 +116,7 @@ class Arguments:
                 ) from None
 
         def key(call: Any) -> Any:
-            bound = self._signature.bind(*call.args, **call.keywords)
-            bound.apply_defaults()
+            bound = self._bound(call)
             if by_name:
                 return function(**{name: bound.arguments[name] for name in wanted})
             return function(*bound.args, **bound.kwargs)
@@ -137,6 +142,11 @@ class Arguments:
         ):
             return codec.for_type(annotation, round_trip=False).decode(json)
         return msgspec.json.decode(json)
+
+    def _bound(self, call: Any) -> inspect.BoundArguments:
+        bound = self._signature.bind(*call.args, **call.keywords)
+        bound.apply_defaults()
+        return bound
 
     @cached_property
     def _codecs(self) -> dict[str, Codec]:

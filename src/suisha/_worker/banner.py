@@ -30,7 +30,7 @@ def announce(whereabouts: str, concurrency: int, plan: Plan, lines: list[Line]) 
         _warn_about(line, plan.most_attempts(line.queue.name))
     unwrapped = [each.name for each in (*plan.jobs.values(), *plan.consumers) if not each.is_async]
     for wrapper in plan.middleware:
-        if wrapper.is_async and unwrapped:
+        if wrapper.is_async and unwrapped and not wrapper.is_own:
             log.info("Middleware %s is async, so it skips %s.", wrapper.name, ", ".join(unwrapped))
 
 

@@ -99,6 +99,8 @@ class _Child:
 
     def _load(self, home: Home) -> None:
         try:
+            if home.set_up:
+                home.set_up()
             if home.module != "__main__":  # That one, multiprocessing has imported already.
                 importlib.import_module(home.module)
             if home.key not in HOMES:

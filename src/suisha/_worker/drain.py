@@ -1,6 +1,5 @@
 """The two doors to a drain."""
 
-import asyncio
 import signal
 from collections.abc import Callable
 
@@ -55,13 +54,7 @@ class Drain:
         return self._final_report()
 
     async def arun(self) -> Report:
-        serving = asyncio.create_task(self._shift.serve(), name="suisha")
-        try:
-            await asyncio.shield(serving)
-        except asyncio.CancelledError:
-            self.horizon.stop()
-            await asyncio.shield(serving)
-            raise
+        await self._shift.arun()
         return self._final_report()
 
     def _final_report(self) -> Report:

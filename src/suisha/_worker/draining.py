@@ -36,9 +36,7 @@ class DrainEngine(HandlerEngine):
     @property
     def report(self) -> Report:
         """So far, from any thread."""
-        counts = self._works.reporter.counts
-        reason = "budget" if self._horizon.ran_out else self._reason
-        return Report(counts["success"], counts["retrying"], counts["failed"], reason)
+        return self._works.reporter.report("budget" if self._horizon.ran_out else self._reason)
 
     def _step(self) -> None:
         self._suspects.advance()

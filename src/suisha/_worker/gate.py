@@ -130,6 +130,8 @@ class Gate:
 
     def _can_park(self, run: Run, wait: float) -> bool:
         """A message that waits in place would pay for every return with a receive."""
+        if wait >= self._horizon.longest_park:
+            return False
         if run.messages[0].in_place:
             cut_off = self._horizon.cut_off
             return wait < (cut_off - time.monotonic() if cut_off else 3600)

@@ -12,6 +12,7 @@ from .engine import Engine
 from .feed import Feed
 from .horizon import Horizon
 from .hosting import Host
+from .leases import Leases
 from .line import Line
 from .pace import TICK
 from .report import label, tally
@@ -78,9 +79,12 @@ class HandlerEngine(Engine):
             beating = recorder.keep_alive(queues, self._slots.size)
             self._heartbeat = self._crew.spawn("heartbeat", beating)
 
-    def _open(self, queue: QueueSpec, info: QueueInfo) -> Line:
-        self._feeds.append(Feed(queue, info, self._works, self._slots, self._suspects, self._gate))
-        return self._feeds[-1].line
+    def _open(
+        self, queue: QueueSpec, info: QueueInfo | None, keeper: type[Leases] = Leases
+    ) -> Line:
+        feed = Feed(queue, info, self._works, self._slots, self._suspects, self._gate, keeper)
+        self._feeds.append(feed)
+        return feed.line
 
     def _step(self) -> None:
         self._suspects.advance()

@@ -19,8 +19,8 @@ _RETURN_TIME = 0.25
 class Horizon:
     """Any thread may read it, or stop it. Times are `time.monotonic`'s."""
 
-    longest_rest = longest_window = math.inf
-    """For a FIFO group's backoff to be sat out, and for a batch to fill."""
+    longest_rest = longest_window = longest_park = math.inf
+    """For a FIFO group's backoff to be sat out, a batch to fill, and a limit to let a run in."""
     runs_to_judge_by = 3
     """Before a handler's past is taken to show that it would not finish in time."""
 

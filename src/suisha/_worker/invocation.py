@@ -39,7 +39,6 @@ class LambdaHandler:
         if not isinstance(partial_batch, bool):
             raise ConfigError(f"partial_batch={partial_batch!r} must be True or False.")
         self._prepare = prepare
-        self._kept: tuple[Plan, Services, StandingHost] | None = None
         self._concurrency = concurrency
         self._partial_batch = partial_batch
         self._margin = margin
@@ -57,15 +56,16 @@ class LambdaHandler:
     def _drain(self, horizon: Budget) -> dict[str, Any]:
         from .draining import DrainEngine
 
-        plan, services, _ = self._prepared()
-        engine = DrainEngine(plan, services, self._host(horizon), self._concurrency, horizon, None)
+        plan, services = self._prepare()
+        host = _host(plan, services, horizon)
+        engine = DrainEngine(plan, services, host, self._concurrency, horizon, None)
         _see_through(engine, services, horizon)
         return asdict(engine.report)
 
     def _run_batch(
         self, batch: dict[str, list[Delivery]], horizon: Budget
     ) -> dict[str, Any] | None:
-        plan, services, _ = self._prepared()
+        plan, services = self._prepare()
         queues = {arn: _queue_at(arn, plan.queues) for arn in batch}
         strays = [arn for arn, queue in queues.items() if not queue]
         finished: set[str] = set()
@@ -73,7 +73,7 @@ class LambdaHandler:
             engine = PushEngine(
                 replace(plan, queues=known),
                 services,
-                self._host(horizon),
+                _host(plan, services, horizon),
                 self._concurrency,
                 horizon,
                 batch,
@@ -100,21 +100,14 @@ class LambdaHandler:
             )
         return None
 
-    def _prepared(self) -> tuple[Plan, Services, StandingHost]:
-        if self._kept is None:
-            plan, services = self._prepare()
-            host = services.standing_host or StandingHost(
-                plan.lifespan, services.events, spawns=plan.spawns
-            )
-            services.standing_host = host
-            self._kept = plan, services, host
-        return self._kept
 
-    def _host(self, horizon: Budget) -> Host:
-        opening = self._prepared()[2].open()
-        if not _ends_by(opening, horizon.cut_off):
-            raise SuishaError("The lifespan did not start within this invocation's time.")
-        return opening.result()
+def _host(plan: Plan, services: Services, horizon: Budget) -> Host:
+    if not services.standing_host:
+        services.standing_host = StandingHost(plan.lifespan, services.events, spawns=plan.spawns)
+    opening = services.standing_host.open()
+    if not _ends_by(opening, horizon.cut_off):
+        raise SuishaError("The lifespan did not start within this invocation's time.")
+    return opening.result()
 
 
 def _queue_at(arn: str, queues: Sequence[QueueSpec]) -> QueueSpec | None:

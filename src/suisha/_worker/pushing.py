@@ -10,7 +10,6 @@ from .._core.errors import BrokerError
 from .._core.outcomes import GIVE_UP_AT
 from .._core.specs import Plan
 from .._core.sqs import Delivery
-from .feed import Feed
 from .handling import HandlerEngine
 from .held import Held
 from .horizon import Horizon
@@ -122,18 +121,14 @@ class PushEngine(HandlerEngine):
     async def _start(self) -> None:
         """A queue's settings are asked for only when a dead letter may need them."""
         await self._hear_store()
-        feeds, broker = [], self._works.services.broker
+        infos, broker = [], self._works.services.broker
         for queue in self._works.plan.queues:
             info = None
             if max(each.receive_count for each in self._deliveries[queue.address]) > GIVE_UP_AT:
                 with contextlib.suppress(BrokerError):
                     info = await broker.describe(queue.address)
-            feeds.append(
-                Feed(
-                    queue, info, self._works, self._slots, self._suspects, self._gate, PushedLeases
-                )
-            )
-        self._feeds, self._lines = feeds, [feed.line for feed in feeds]
+            infos.append((queue, info))
+        self._lines = [self._open(queue, info, PushedLeases) for queue, info in infos]
         for line in self._lines:
             assert isinstance(line.leases, PushedLeases)
             self._leases.append(line.leases)

@@ -51,6 +51,10 @@ class Reporter:
         self._summarised_at = time.monotonic()
         self._batch_error: BaseException | None = None
 
+    def report(self, reason: Reason) -> Report:
+        counts = self.counts
+        return Report(counts["success"], counts["retrying"], counts["failed"], reason)
+
     def success(self, held: Held) -> None:
         self._note(held, "success", DONE)
 

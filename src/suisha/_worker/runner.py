@@ -42,7 +42,7 @@ class Runner:
         self._sync_middleware = [wrapper for wrapper in middleware if not wrapper.is_async]
         self._horizon = horizon
         self._gate = gate
-        may_roll_back = any(wrapper.may_roll_back for wrapper in middleware)
+        may_roll_back = not all(wrapper.is_own for wrapper in middleware)
         self._steps = Steps(horizon, services, host.state, may_roll_back=may_roll_back)
         self._finish = finish
         self._abandoned = False

@@ -59,14 +59,14 @@ class Schedule:
             last = await advance((self._key, 0, 0, MARK_LIFE))
             last = last or await advance((self._key, now, 0, MARK_LIFE))
             if tick := self._cron.latest(last, now):
-                if not await self._enqueue(tick):
+                if not await self.enqueue(tick):
                     return
                 await advance((self._key, tick, 0, MARK_LIFE))
         except StoreError:
             return
         self._look_at = self._cron.next(now)
 
-    async def _enqueue(self, tick: float) -> bool:
+    async def enqueue(self, tick: float) -> bool:
         """Its id comes from the tick, so `once` absorbs the repeat that a crash here would make."""
         key, owner = f"{self._key}:{tick:.0f}", os.urandom(12).hex()
         answer = await self._storage.acquire((owner, [Need(key, 1, _CLAIM_LIFE, once=True)]))

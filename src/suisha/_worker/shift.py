@@ -48,6 +48,16 @@ class Shift:
                 lambda _: loop.is_closed() or loop.call_soon_threadsafe(loop.stop)
             )
 
+    async def arun(self) -> None:
+        """On the caller's loop. Cancelling it ends the work in order."""
+        serving = asyncio.create_task(self.serve(), name="suisha")
+        try:
+            await asyncio.shield(serving)
+        except asyncio.CancelledError:
+            self._horizon.stop()
+            await asyncio.shield(serving)
+            raise
+
     async def serve(self) -> None:
         """The engine runs on the I/O thread, inside the lifespan, which runs here."""
         try:

@@ -24,4 +24,4 @@ def _carrier(held: Held) -> dict[str, str]:
     return {n: a.value for n, a in held.open().attributes.items() if isinstance(a.value, str)}
 
 
-SPANS = Wrapper("tracing", False, _open, may_roll_back=False)
+SPANS = Wrapper("tracing", False, _open, is_own=True)

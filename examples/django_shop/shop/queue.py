@@ -1,0 +1,4 @@
+import suisha.django
+
+app = suisha.App()
+suisha.django.install(app)

@@ -1,0 +1,221 @@
+"""What users declare on an app. Each method imports what it alone needs, for a short cold start."""
+
+from __future__ import annotations
+
+import inspect
+import typing
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypeVar, overload
+
+from .._core import checks
+from .._core.checks import Duration
+from .._core.errors import ConfigError
+from .._core.retry import Retry
+from .._telemetry.events import EventName, Hook
+from . import guards, handlers
+from .registry import Registry, wrapper_of
+from .wiring import Wiring
+
+if TYPE_CHECKING:
+    from datetime import tzinfo
+
+    from .._core.limit import Limit
+    from .._worker.context import Context
+    from .job import Job, RemoteJob
+    from .queue import Queue
+
+P = ParamSpec("P")
+R = TypeVar("R")
+ConsumerT = TypeVar("ConsumerT", bound=Callable[[Any], object])
+HookT = TypeVar("HookT", bound=Hook)
+HeadersT = TypeVar("HeadersT", bound=Callable[[], Mapping[str, str]])
+MiddlewareT = TypeVar(
+    "MiddlewareT", bound=Callable[["Context"], Iterator[Any] | AsyncIterator[Any]]
+)
+LifespanT = TypeVar("LifespanT", bound=Callable[[], Iterator[Any] | AsyncIterator[Any]])
+
+
+class Declarations:
+    _registry: Registry
+    _wiring: Wiring
+
+    @overload
+    def job(self, function: Callable[P, R], /) -> Job[P, R]: ...
+
+    @overload
+    def job(
+        self,
+        /,
+        *,
+        queue: str = ...,
+        name: str | None = ...,
+        retry: Retry | None = ...,
+        timeout: Duration | None = ...,
+        executor: Literal["default", "process"] = ...,
+        once: bool | guards.KeyFunction = ...,
+        once_for: Duration | None = ...,
+        limit: Limit | None = ...,
+        cron: str | None = ...,
+        timezone: str | tzinfo | None = ...,
+        redact: Iterable[str] = ...,
+    ) -> Callable[[Callable[P, R]], Job[P, R]]: ...
+
+    def job(
+        self,
+        function: Callable[..., Any] | None = None,
+        /,
+        *,
+        queue: str = "default",
+        name: str | None = None,
+        retry: Retry | None = None,
+        timeout: Duration | None = None,
+        executor: Literal["default", "process"] = "default",
+        once: bool | guards.KeyFunction = False,
+        once_for: Duration | None = None,
+        limit: Limit | None = None,
+        cron: str | None = None,
+        timezone: str | tzinfo | None = None,
+        redact: Iterable[str] = (),
+    ) -> Any:
+        """Declare a function, sync or async, as a job. Its signature types its arguments."""
+        from .._wire.arguments import Arguments
+        from .job import Job
+        from .options import Options
+
+        def declare(function: Callable[P, R]) -> Job[P, R]:
+            job_name = handlers.name_of(function, name)
+            arguments = Arguments(job_name, function)
+            policy = handlers.policy(retry, self._registry.retry)
+            hidden = frozenset(checks.names("redact", redact))
+            arguments.check_redacted(hidden)
+            spec = handlers.spec_of(
+                function,
+                job_name,
+                queue,
+                policy,
+                timeout,
+                arguments.bind,
+                guard=guards.guard_of(
+                    f"{queue}/{job_name}", once, once_for, limit, arguments.keyed_by
+                ),
+                cron=guards.cron_of(function, cron, timezone),
+                redact=hidden,
+                home=self._wiring.home_for(executor, function, queue, job_name),
+            )
+            self._registry.add_job(spec, function)
+            self._registry.deferred_checks.append(arguments.check)
+            job = Job(self._wiring, job_name, Options(queue), function, arguments, hidden)
+            self._registry.sendables[job_name] = job
+            return job
+
+        return declare if function is None else declare(function)
+
+    def consumer(
+        self,
+        queue: str,
+        *,
+        when: handlers.When | None = None,
+        batch: int | None = None,
+        window: Duration | None = None,
+        unwrap: bool = True,
+        name: str | None = None,
+        retry: Retry | None = None,
+        timeout: Duration | None = None,
+        executor: Literal["default", "process"] = "default",
+        once: bool | guards.KeyFunction = False,
+        once_for: Duration | None = None,
+        limit: Limit | None = None,
+        redact: Iterable[str] = (),
+    ) -> Callable[[ConsumerT], ConsumerT]:
+        """Declare a handler of messages that others send. Its annotation decodes them."""
+        from .._wire.parameter import Parameter
+
+        if batch and executor == "process":
+            raise ConfigError('A batch consumer cannot have executor="process".')
+        if callable(queue):
+            raise ConfigError('A consumer needs its queue, as in @app.consumer("orders").')
+
+        def declare(function: ConsumerT) -> ConsumerT:
+            its_name = handlers.name_of(function, name)
+            parameter = Parameter(its_name, function, batched=batch is not None)
+            consuming = handlers.consuming_of(parameter.read, when, unwrap, batch, window)
+            policy = handlers.policy(retry, self._registry.retry)
+            self._registry.add_consumer(
+                handlers.spec_of(
+                    function,
+                    its_name,
+                    queue,
+                    policy,
+                    timeout,
+                    parameter.bind,
+                    consuming=consuming,
+                    home=self._wiring.home_for(executor, function, queue, its_name),
+                    guard=guards.guard_of(
+                        f"{queue}/{its_name}", once, once_for, limit, parameter.keyed_by
+                    ),
+                    redact=frozenset(checks.names("redact", redact)),
+                )
+            )
+            self._registry.deferred_checks.append(parameter.check)
+            return function
+
+        return declare
+
+    def remote(self, name: str, *, queue: str = "default") -> RemoteJob:
+        """A job that another service runs."""
+        from .job import RemoteJob
+        from .options import Options
+
+        options = Options(checks.queue_name(queue), foreign=True)
+        self._registry.remote_queues.append(queue)
+        return RemoteJob(self._wiring, handlers.name_of(lambda: None, name), options)
+
+    def queue(
+        self,
+        name: str,
+        *,
+        dead_letters: str | None = None,
+        visibility: Duration | None = None,
+        concurrency: int | None = None,
+        weight: float = 1,
+        on_failure: Literal["dead_letter", "block"] = "dead_letter",
+    ) -> Queue:
+        """A queue to send to, and its options. `concurrency` is for each process."""
+        from .queue import Queue, spec_of
+
+        self._registry.add_queue(
+            spec_of(name, dead_letters, visibility, concurrency, weight, on_failure)
+        )
+        return Queue(self._wiring, name)
+
+    def on(self, status: EventName) -> Callable[[HookT], HookT]:
+        """Declare a hook, sync or async. It runs behind the work and changes no outcome."""
+        known = typing.get_args(EventName)
+        if status not in known:
+            hint = checks.did_you_mean(str(status), known) or f" There are: {', '.join(known)}."
+            raise ConfigError(f"No event {status!r}.{hint}")
+
+        def declare(hook: HookT) -> HookT:
+            self._registry.hooks.setdefault(status, []).append(hook)
+            return hook
+
+        return declare
+
+    def middleware(self, function: MiddlewareT) -> MiddlewareT:
+        """Wrap every run in a generator that yields once. The first declared is the outermost."""
+        self._registry.middleware.append(wrapper_of("@app.middleware", function, "context"))
+        return function
+
+    def headers(self, function: HeadersT) -> HeadersT:
+        """Add headers to every job, from a function called in the enqueuer's own context."""
+        if inspect.iscoroutinefunction(function):
+            raise ConfigError("@app.headers needs a plain function, since enqueue is not async.")
+        self._registry.header_makers.append(function)
+        return function
+
+    def lifespan(self, function: LifespanT) -> LifespanT:
+        """Open resources once for each worker. What the generator yields is `context.state`."""
+        if known := self._registry.lifespan:
+            raise ConfigError(f"This app has a lifespan already: {known.name}. Merge the two.")
+        self._registry.lifespan = wrapper_of("@app.lifespan", function)
+        return function

@@ -1,0 +1,80 @@
+"""Django's `TaskResult`, from what Suisha knows of a job."""
+
+import builtins
+import json
+import re
+from typing import Any
+
+import suisha
+
+from .._core.records import FINISHED, Attempt, JobRecord
+from ._tasks import base, normalize_json
+
+_STATUSES = {
+    "processing": "RUNNING",
+    "success": "SUCCESSFUL",
+    "failed": "FAILED",
+    "cancelled": "FAILED",
+}
+
+
+def plain(value: object) -> Any:
+    """As it is after a trip through JSON, or else `TypeError`."""
+    return json.loads(json.dumps(normalize_json(value)))
+
+
+def result_of(task: Any, id: str, args: object, kwargs: object, **known: Any) -> Any:
+    times = dict.fromkeys(["enqueued_at", "started_at", "finished_at", "last_attempted_at"])
+    fields: dict[str, Any] = times | {
+        "status": base.TaskResultStatus.READY,
+        "errors": [],
+        "worker_ids": [],
+    }
+    return base.TaskResult(
+        task=task, id=id, args=args, kwargs=kwargs, backend=task.backend, **fields | known
+    )
+
+
+def amend(result: Any, **fields: Any) -> None:
+    """A result is frozen for its readers. Backends write it so."""
+    for name, value in fields.items():
+        object.__setattr__(result, name, value)
+
+
+def from_record(task: Any, record: JobRecord) -> Any:
+    """Arguments that were too long for the record are left out."""
+    given = record.arguments if isinstance(record.arguments, dict) else {}
+    attempts, errors = record.attempts, [_error_of(each) for each in record.attempts if each.error]
+    if record.status == "cancelled":
+        errors.append(_error("suisha.JobCancelled", "The job was cancelled."))
+    elif record.status == "failed" and not errors:
+        errors.append(_error("suisha.JobFailed", record.error or ""))
+    result = result_of(
+        task,
+        record.id,
+        given.get("args", []),
+        given.get("kwargs", {}),
+        status=base.TaskResultStatus(_STATUSES.get(record.status, "READY")),
+        enqueued_at=record.created_at,
+        started_at=attempts[0].started_at if attempts else None,
+        last_attempted_at=attempts[-1].started_at if attempts else None,
+        finished_at=record.updated_at if record.status in FINISHED else None,
+        errors=errors,
+        worker_ids=[attempt.worker for attempt in attempts],
+    )
+    amend(result, _return_value=record.result)
+    return result
+
+
+def _error_of(attempt: Attempt) -> Any:
+    """A record has the class's bare name, and its traceback has the module's too."""
+    name, text = (attempt.error or "").partition(":")[0], attempt.traceback or attempt.error or ""
+    paths = re.findall(rf"^(?:  \| )?((?:[\w<>]+\.)+{re.escape(name)})(?::|$)", text, re.MULTILINE)
+    guesses = [
+        f"{module.__name__}.{name}" for module in (builtins, suisha) if hasattr(module, name)
+    ]
+    return _error([*paths[-1:], *guesses, "builtins.Exception"][0], text)
+
+
+def _error(path: str, traceback: str) -> Any:
+    return base.TaskError(exception_class_path=path, traceback=traceback)

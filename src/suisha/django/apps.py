@@ -1,0 +1,13 @@
+"""Django looks here when `INSTALLED_APPS` has "suisha.django"."""
+
+from django.apps import AppConfig
+
+from ._project import tasks_backends
+
+
+class SuishaConfig(AppConfig):
+    name = "suisha.django"
+    label = "suisha"
+
+    def ready(self) -> None:
+        tasks_backends()  # The framework checks its backends only once something has loaded it.

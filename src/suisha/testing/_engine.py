@@ -1,0 +1,166 @@
+"""The engine that runs one handler at a time, and skips the waits between them."""
+
+import math
+import random
+from collections import Counter
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from msgspec import Struct
+
+from .._core import sqs
+from .._core.errors import SuishaError
+from .._core.outcomes import DONE, Kind
+from .._core.specs import Plan, QueueSpec
+from .._core.sqs import Delivery
+from .._worker.feed import Feed
+from .._worker.handling import HandlerEngine
+from .._worker.held import Held
+from .._worker.horizon import Horizon
+from .._worker.hosting import Host
+from .._worker.leases import Leases
+from .._worker.report import Reason, Report, label
+from .._worker.services import Services
+from ._broker import OpenBroker, Waiting
+from ._clock import VirtualClock
+
+_MOST_RETURNS = 1000
+_MOST_OFFSPRING = 10_000
+_SHUFFLED = 100
+"""Of each queue's next messages."""
+
+
+class Chaos:
+    def __init__(self, seed: int) -> None:
+        self.chance = random.Random(seed)
+        self.repeated: set[tuple[str, str]] = set()
+
+
+class Orders(Struct, frozen=True, kw_only=True):
+    queues: Callable[[], Awaitable[list[QueueSpec]]]
+    """Asked at every step, since a handler may send a job to a new one."""
+    clock: VirtualClock
+    chaos: Chaos | None
+    raises: bool
+    quota: int | None
+    delayed: bool
+
+
+class _WatchedLeases(Leases):
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        self.latest: list[Held] = []
+        self._deletes.stop_lingering()
+
+    def hold(self, deliveries: list[Delivery], waited: float) -> list[Held]:
+        self.latest = super().hold(deliveries, waited)
+        return self.latest
+
+
+class StepEngine(HandlerEngine):
+    """Nothing is held while the clock moves, so all waiting is left to the broker."""
+
+    def __init__(
+        self, plan: Plan, services: Services, host: Host, horizon: Horizon, orders: Orders
+    ) -> None:
+        super().__init__(plan, services, host, 1, horizon)
+        horizon.longest_rest = horizon.longest_window = horizon.longest_park = 0
+        assert isinstance(services.broker, OpenBroker)
+        self.error: BaseException | None = None
+        """What is to be raised in the test."""
+        self._broker = services.broker
+        self._orders = orders
+        self._reason: Reason = "stopped"
+        self._receives = Counter[tuple[str, str]]()
+        self._stuck: set[str] = set()
+        """Dead, but left in their queues, where they would run for ever."""
+
+    @property
+    def report(self) -> Report:
+        return self._works.reporter.report(self._reason)
+
+    async def _start(self) -> None:
+        assert self._works.services.storage
+        board, counts = self._works.services.storage.board, self._works.reporter.counts
+        most_seen = _MOST_OFFSPRING
+        for queue in await self._orders.queues():
+            depth = await self._broker.depth(queue.address)
+            most_seen += depth.ready + depth.in_flight + depth.delayed
+        while not (self.error or self._horizon.stopping):
+            await board.sync()
+            left = (self._orders.quota or math.inf) - counts.total()
+            turn = await self._next_turn() if left > 0 else None
+            if not turn:
+                self._reason = "empty" if left > 0 else "limit"
+                break
+            for held in await self._run(*turn, left):
+                await self._look_at(held, turn[0].address, most_seen)
+        self._horizon.stop()
+
+    def _step(self) -> None:
+        self._suspects.advance()
+
+    def _tick(self) -> None:
+        self._watch()
+
+    async def _next_turn(self) -> tuple[QueueSpec, list[Waiting]] | None:
+        """A queue and its next messages, with the clock moved on to when they are due."""
+        clock, chaos = self._orders.clock, self._orders.chaos
+        paused, most = self._works.services.paused, _SHUFFLED if chaos else 1
+        queues = {sqs.name_in(q.address): q for q in await self._orders.queues()}
+        waiting: list[Waiting] = []
+        for name, queue in queues.items():
+            if queue.name not in paused:
+                waiting += await self._broker.on(name, lambda q: q.waiting(most, self._stuck))
+        if waiting and self._orders.delayed:
+            clock.time = max(clock.time, min(waiting).visible_at)
+        due = sorted(each for each in waiting if each.visible_at <= clock.time)
+        if not due:
+            return None
+        if chaos:
+            chaos.chance.shuffle(due)
+        return queues[due[0].queue], [each for each in due if each.queue == due[0].queue]
+
+    async def _run(self, queue: QueueSpec, due: list[Waiting], left: float) -> list[Held]:
+        """One message, or as many as a batch takes, all the way to their settlement."""
+        line = (await self._feed_of(queue)).line
+        handlers = self._works.plan.handlers_on(queue.name)
+        batch = max([each.consuming.batch or 1 for each in handlers if each.consuming], default=1)
+        most = int(min(batch, left))
+        line.take(await self._broker.on(queue.address, lambda q: q.take(due, most)), 0)
+        await self._crew.until(self._idle)
+        assert isinstance(line.leases, _WatchedLeases)
+        return line.leases.latest
+
+    async def _feed_of(self, queue: QueueSpec) -> Feed:
+        for feed in self._feeds:
+            if feed.line.queue.name == queue.name:
+                return feed
+        info = await self._broker.describe(queue.address)
+        self._lines.append(self._open(queue, info, _WatchedLeases))
+        return self._feeds[-1]
+
+    async def _look_at(self, held: Held, address: str, most_seen: int) -> None:
+        outcome, chaos, key = held.outcome, self._orders.chaos, (held.queue, held.id)
+        error = outcome.error if outcome else None
+        if outcome and outcome.kind is Kind.DEAD:
+            if not held.deleting:
+                self._stuck.add(held.delivery.id)
+            # Ctrl-C, and pytest's own ways to end a test, are no failure of the job's.
+            if self._orders.raises or not isinstance(error, Exception):
+                self.error = self.error or error
+        elif outcome is DONE and chaos and held.lane is None and key not in chaos.repeated:
+            chaos.repeated.add(key)
+            await self._broker.on(address, lambda q: q.bring_back(held.delivery))
+        self._receives[key] += 1
+        if not (self._orders.quota or self.error):
+            self.error = self._endlessness(held, most_seen)
+
+    def _endlessness(self, held: Held, most_seen: int) -> SuishaError | None:
+        if self._receives[held.queue, held.id] >= _MOST_RETURNS:
+            sign = f"{label(held)} has run {_MOST_RETURNS:,} times, and still snoozes or retries"
+        elif len(self._receives) > most_seen:
+            sign = f"Handlers have sent over {_MOST_OFFSPRING:,} messages, such as {label(held)}"
+        else:
+            return None
+        return SuishaError(f"{sign}, so this may never end. To run a part, give max_messages.")

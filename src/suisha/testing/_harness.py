@@ -1,0 +1,194 @@
+"""The harness, as a test sees it."""
+
+import contextlib
+import random
+from collections.abc import Callable
+from datetime import datetime
+from typing import Any, Self
+
+import msgspec
+from msgspec.structs import replace
+
+from .._admin.letters import DeadLetter, letter_of
+from .._app.app import App
+from .._app.job import Job, RemoteJob
+from .._app.queue import Queue
+from .._core import checks, io
+from .._core.checks import Duration
+from .._core.errors import ConfigError, SuishaError
+from .._core.message import Message
+from .._core.threads import Threads
+from .._wire.content import message_of, unwrap
+from .._wire.envelope import moment
+from .._worker.horizon import Horizon
+from .._worker.hosting import Host
+from .._worker.report import Report
+from .._worker.shift import Shift
+from ._engine import Chaos, Orders, StepEngine
+from ._sandbox import Sandbox
+
+_GRACE = 25
+
+
+def harness(app: App, *, chaos: bool = False, seed: int | None = None) -> "Harness":
+    """Inside its `with` or `async with` block, the app has a broker, store and clock of its own.
+
+    `chaos` shuffles the order, and delivers again every message that succeeds on a standard queue.
+    """
+    if not isinstance(app, App):
+        raise ConfigError(f"harness takes your suisha.App, not {app!r}.")
+    if seed is not None and not chaos:
+        raise ConfigError("seed repeats a chaotic run, so give chaos=True too.")
+    if chaos and seed is None:
+        seed = random.SystemRandom().randrange(1_000_000)
+    return Harness(app, seed)
+
+
+class Harness:
+    """What `harness` returns."""
+
+    def __init__(self, app: App, seed: int | None) -> None:
+        self._app = app
+        self._seed = seed
+        self._chaos: Chaos | None = None
+        self._entered: Sandbox | None = None
+        self._exits = contextlib.ExitStack()
+
+    def __enter__(self) -> Self:
+        if self._entered:
+            raise SuishaError("This harness is in use already. Make another with harness(app).")
+        if self._seed is not None:
+            print(f"To repeat this chaos: harness(app, chaos=True, seed={self._seed})")
+            self._chaos = Chaos(self._seed)
+        self._entered = self._exits.enter_context(Sandbox.around(self._app._wiring))
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._exits:
+            self._entered = None
+            self._app.close()
+
+    async def __aenter__(self) -> Self:
+        return self.__enter__()
+
+    async def __aexit__(self, *_: object) -> None:
+        with self._exits:
+            self._entered = None
+            await self._app.aclose()
+
+    @property
+    def now(self) -> datetime:
+        """By the harness's clock, which only `run` and `advance` move."""
+        return moment(self._sandbox.clock.time)
+
+    def enqueued(self, job: Job[..., Any] | RemoteJob | str) -> list[dict[str, Any]]:
+        """The arguments of each call that is still to run, as the job will get them."""
+        sandbox, registry = self._sandbox, self._app._registry
+        if isinstance(job, str):
+            registry.load()
+            if job not in registry.sendables:
+                raise ConfigError(f'No job "{job}".{checks.did_you_mean(job, registry.sendables)}')
+            job = registry.sendables[job]
+        if not isinstance(job, Job | RemoteJob):
+            raise ConfigError(f"{job!r} is not a job. For a consumer, use h.sent(QUEUE).")
+        if job._wiring is not sandbox.wiring:
+            raise ConfigError(f"{job!r} belongs to another App than this harness's.")
+        payloads = [each.payload for each in io.run(sandbox.jobs(job.name))]
+        if isinstance(job, Job):
+            return list(map(job._arguments.by_name, payloads))
+        return [msgspec.json.decode(payload or "{}") for payload in payloads]
+
+    def sent(self, queue: Queue | str) -> list[Message[str]]:
+        """The messages that are in that queue, oldest first."""
+        sandbox = self._sandbox
+        found = io.run(sandbox.messages(sandbox.settings.address(_name_of(queue))))
+        opened = [(each, unwrap(each.body, each.attributes)) for each in found]
+        return [message_of(each, content, content.body, content.body) for each, content in opened]
+
+    def dead(self, queue: Queue | str = "default") -> list[DeadLetter]:
+        """What has been dead-lettered from that queue, oldest first."""
+        return list(map(letter_of, io.run(self._sandbox.dead_letters(_name_of(queue)))))
+
+    def advance(self, duration: Duration) -> None:
+        """Move the clock on, and enqueue every cron tick that it passes. Nothing runs."""
+        sandbox = self._sandbox
+        io.run(sandbox.advance(sandbox.plan(), checks.seconds("duration", duration)))
+
+    def run(
+        self, *, raises: bool = True, max_messages: int | None = None, delayed: bool = True
+    ) -> Report:
+        """Run everything, one message at a time, and skip the waits of delays and retries.
+
+        With `raises`, it stops at the first message that fails for good, and raises its error.
+        Without `delayed`, it leaves the clock alone and runs only what is due.
+        """
+        thread = _CallersThread("")
+        shift, horizon, result = self._shift(raises, max_messages, delayed, thread)
+        loop = io.start_loop("suisha-handlers")
+        serving = io.submit(shift.serve(), loop)
+        serving.add_done_callback(lambda _: thread.close())
+        try:
+            thread.serve()
+        finally:
+            horizon.stop()
+            serving.add_done_callback(lambda _: loop.call_soon_threadsafe(loop.stop))
+        serving.result()
+        return result()
+
+    async def arun(
+        self, *, raises: bool = True, max_messages: int | None = None, delayed: bool = True
+    ) -> Report:
+        """Like `run`, with async handlers on this loop, and sync ones on another thread."""
+        shift, _, result = self._shift(raises, max_messages, delayed, None)
+        await shift.arun()
+        return result()
+
+    @property
+    def _sandbox(self) -> Sandbox:
+        if not self._entered:
+            raise SuishaError("A harness works only inside its block: with harness(app) as h: ...")
+        return self._entered
+
+    def _shift(
+        self, raises: bool, max_messages: int | None, delayed: bool, threads: Threads | None
+    ) -> tuple[Shift, Horizon, Callable[[], Report]]:
+        sandbox, horizon = self._sandbox, Horizon(_GRACE)
+        plan, services = sandbox.plan(), sandbox.wiring.services
+        orders = Orders(
+            queues=sandbox.queues_to_work_on,
+            clock=sandbox.clock,
+            chaos=self._chaos,
+            raises=raises,
+            quota=None if max_messages is None else checks.count("max_messages", max_messages),
+            delayed=delayed,
+        )
+        engines: list[StepEngine] = []
+
+        def make(host: Host) -> StepEngine:
+            host = replace(host, threads=threads or host.threads)
+            engines.append(StepEngine(plan, services, host, horizon, orders))
+            return engines[0]
+
+        def result() -> Report:
+            if error := engines[0].error:
+                raise error
+            return engines[0].report
+
+        return Shift(plan, services, horizon, make), horizon, result
+
+
+class _CallersThread(Threads):
+    """On the test's own thread, a sync handler shares the test's database transaction."""
+
+    def put(self, work: Callable[[], object], threads: int = 1) -> None:
+        self._work.put(work)
+
+    def close(self) -> None:
+        self._work.put(None)
+
+    def serve(self) -> None:
+        self._serve()
+
+
+def _name_of(queue: Queue | str) -> str:
+    return queue.name if isinstance(queue, Queue) else checks.queue_name(queue)

@@ -1,0 +1,109 @@
+"""An app's private broker, store and clock."""
+
+import contextlib
+import dataclasses
+import tempfile
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from .._admin.letters import job_in, source_of
+from .._app.runtime import Runtime
+from .._app.settings import resolve
+from .._app.wiring import Wiring
+from .._core import sqs
+from .._core.specs import HandlerSpec, Plan, QueueSpec
+from .._core.sqs import Delivery
+from .._stores.board import FOR_EVER
+from .._stores.entries import Keep
+from .._stores.sqlite import SqliteStore
+from .._stores.storage import Storage
+from .._wire.envelope import Envelope
+from .._worker.schedules import Schedule
+from ._broker import NoBucket, OpenBroker, OpenQueue
+from ._clock import VirtualClock
+
+
+class Sandbox:
+    """Its coroutines are for the I/O thread."""
+
+    def __init__(self, wiring: Wiring, folder: str) -> None:
+        self.wiring = wiring
+        self.clock = VirtualClock()
+        self.settings = resolve(wiring.given, sandbox=folder)
+        self._folder = folder
+        self._broker = OpenBroker(folder, self.clock)
+
+    @classmethod
+    @contextlib.contextmanager
+    def around(cls, wiring: Wiring) -> Iterator["Sandbox"]:
+        """The caller closes the app's runtime before it leaves the block."""
+        with tempfile.TemporaryDirectory(prefix="suisha-harness-") as folder:
+            sandbox = cls(wiring, folder)
+            with wiring.diverted(sandbox.settings, sandbox.clock.clock, sandbox._start):
+                yield sandbox
+
+    def plan(self) -> Plan:
+        """With every handler in this process, and no chance in its waits."""
+        registry = self.wiring.registry
+        registry.load()
+        plan = registry.plan(registry.handled_queues(), self.settings)
+        jobs = {name: _tamed(job) for name, job in plan.jobs.items()}
+        return replace(plan, jobs=jobs, consumers=list(map(_tamed, plan.consumers)))
+
+    async def queues_to_work_on(self) -> list[QueueSpec]:
+        """Those with handlers, and those to which `using(queue=...)` has sent the app's jobs."""
+        registry = self.wiring.registry
+        names = registry.handled_queues()
+        for name in sorted(self.wiring.addresses.keys() - {*names, *registry.remote_queues}):
+            for _, first in await self._broker.on(self.settings.address(name), lambda q: q.peek(1)):
+                if (job := job_in(first)) and job.type in registry.jobs:
+                    names.append(name)
+        located = [registry.located(name, self.settings) for name in names]
+        return [replace(queue, visibility=sqs.MAX_VISIBILITY) for queue in located]
+
+    async def messages(self, *addresses: str) -> list[Delivery]:
+        await self.wiring.services.outbox.flush()
+        found: dict[int, Delivery] = {}
+        for address in addresses:
+            found.update(await self._broker.on(address, OpenQueue.peek))
+        return [found[place] for place in sorted(found)]
+
+    async def jobs(self, name: str) -> list[Envelope]:
+        """Those that are still to run, in whichever queue."""
+        wiring = self.wiring
+        addresses = map(self.settings.address, [*wiring.registry.known_queues(), *wiring.addresses])
+        jobs = [job for each in await self.messages(*addresses) if (job := job_in(each))]
+        cancelled = wiring.services.cancelled
+        return [j for j in jobs if j.type == name and j.id not in cancelled]
+
+    async def dead_letters(self, name: str) -> list[Delivery]:
+        queue = self.wiring.registry.located(name, self.settings)
+        target = queue.dead_letters or (await self._broker.describe(queue.address)).dead_letters
+        letters = await self.messages(target) if target else []
+        return [each for each in letters if source_of(each) in (None, sqs.name_in(queue.address))]
+
+    async def advance(self, plan: Plan, seconds: float) -> None:
+        services, before = self.wiring.services, self.clock.time
+        assert services.storage
+        ticks = [
+            (tick, Schedule(job, self.settings.address(job.queue), services, services.storage))
+            for job in plan.jobs.values()
+            if job.cron
+            for tick in job.cron.between(before, before + seconds)
+        ]
+        self.clock.time += seconds
+        for tick, schedule in sorted(ticks, key=lambda each: each[0]):
+            await schedule.enqueue(tick)
+
+    def _start(self) -> Runtime:
+        """Records do not expire, so that a test can read them however far it has skipped."""
+        clock, settings = self.clock.clock, self.settings
+        store = SqliteStore(self._folder, settings.prefix, clock)
+        storage = Storage(store, Keep(FOR_EVER, FOR_EVER), clock)
+        payloads = NoBucket(settings.payloads[0]) if settings.payloads else None
+        return Runtime(self._broker, payloads, storage, self.wiring.registry.hooks, clock)
+
+
+def _tamed(handler: HandlerSpec) -> HandlerSpec:
+    return replace(handler, home=None, retry=dataclasses.replace(handler.retry, jitter=0))
