@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import json
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -92,6 +93,10 @@ def job_body(name, /, keys=(), **arguments):
 def logged(caplog, text):
     logs.flushed().result(60)
     return [message for message in caplog.messages if text in message]
+
+
+def code_blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
 
 
 def free_port():

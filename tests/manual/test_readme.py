@@ -5,14 +5,14 @@ import shlex
 
 import pytest
 
-from tests.support import ROOT, wait_for
+from tests.support import ROOT, code_blocks, wait_for
 
 README = (ROOT / "README.md").read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize("broker", ["local", "moto"])
 def test_the_example_runs(project, request, broker):
-    source = re.search(r"```python\n(.*?)```", README, re.DOTALL)[1]
+    source = code_blocks("README.md", "python")[0]
     (project.folder / "jobs.py").write_text(source)
     if broker == "moto":
         request.getfixturevalue("moto")
