@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator, Iterator
 from datetime import timedelta
 from typing import Any, assert_type
 
+import suisha
 from suisha import App, Context, Event, JobHandle, Limit, Message, Retry
 
 app = App(retry=Retry(delay=timedelta(seconds=1), on=(OSError, KeyError)))
@@ -66,3 +67,10 @@ async def calls() -> None:
     await untyped_result.aenqueue("7")  # type: ignore[arg-type]
     app.enqueue_many([bare.enqueue(7)])  # type: ignore[list-item]
     app.on("fialed")  # type: ignore[arg-type]
+
+
+def tests() -> None:
+    with suisha.testing.harness(app) as h:
+        assert_type(h.enqueued(bare), list[dict[str, Any]])
+        assert_type(h.run(raises=False).success, int)
+        h.enqueued(on_numbers)  # type: ignore[arg-type]
