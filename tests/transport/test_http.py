@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import contextlib
+import socket
 import ssl
 
 import pytest
@@ -94,3 +95,35 @@ def test_a_proxys_login_goes_to_the_proxy_alone(scheme):
     seen = [(head.split()[1], base64.b64encode(b"me:pw") in head) for head in heads]
     tunnelled = [(b"localhost:9", True), (b"/", False), (b"/", False)]
     assert seen == (tunnelled if scheme == "https" else [(b"http://localhost:9", True)] * 2)
+
+
+def test_what_a_server_says_unasked_is_no_ones_reply():
+    stray = b"HTTP/1.1 408 Request Timeout\r\ncontent-length: 0\r\n\r\n"
+
+    async def run():
+        async with server([[PLAIN, 0.1, stray], [PLAIN]], []) as address:
+            http = Http(Endpoint(f"http://{address}", "", None, None))
+            await http.post("host: lab\r\n", b"")
+            await asyncio.sleep(1)
+            with pytest.raises(BrokerError) as raised:
+                await http.post("host: lab\r\n", b"")
+            assert (raised.value.transient, raised.value.maybe_applied) == (True, False)
+            assert (await http.post("host: lab\r\n", b""))[2] == b"next"
+            await http.close()
+
+    asyncio.run(run())
+
+
+def test_a_request_that_is_given_up_is_not_delivered_later():
+    body = b"x" * 30_000_000
+
+    async def run(listener):
+        http = Http(Endpoint(f"http://127.0.0.1:{listener.getsockname()[1]}", "", None, None))
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(http.post("host: lab\r\n", body), 1)
+        with listener.accept()[0] as peer, peer.makefile("rb") as stream:
+            assert len(await asyncio.to_thread(stream.read)) < len(body)
+        await http.close()
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        asyncio.run(run(listener))

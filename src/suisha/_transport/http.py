@@ -57,7 +57,11 @@ class Http:
                 maybe_applied=True,
             ) from error
         finally:
-            connection.close()  # Unless it was released, its reply could reach the next request.
+            # Unless it was released, its reply could reach the next request. A mere close would go
+            # on sending, to a server that may never read.
+            if connection.transport:
+                connection.transport.abort()
+            connection.close()
 
     async def close(self) -> None:
         connector, self._connector = self._connector, None
@@ -66,8 +70,9 @@ class Http:
 
     async def _exchange(self, connection: Connection, headers: str, body: bytes) -> Reply:
         protocol, transport = connection.protocol, connection.transport
-        if protocol is None or transport is None or transport.is_closing():
-            raise aiohttp.ServerDisconnectedError
+        # What a server has said unasked, such as a 408, would be taken for this request's reply.
+        if protocol is None or transport is None or transport.is_closing() or protocol.should_close:
+            raise BrokerError(f"{self._url} has ended the connection.", transient=True)
         if login := self._route.headers.get("proxy-authorization"):  # Only without a tunnel.
             headers += f"proxy-authorization: {login}\r\n"
         protocol.set_response_params(read_until_eof=True)
