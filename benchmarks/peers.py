@@ -3,6 +3,7 @@
 Arguments narrow it to the contenders whose names hold one of them.
 """
 
+import random
 import sys
 from collections.abc import Callable
 from statistics import median
@@ -104,7 +105,8 @@ def measure(contender: Contender) -> Round:
 
 def main() -> None:
     names = [name for name in CONTENDERS if any(part in name for part in sys.argv[1:] or [""])]
-    rounds = [{name: measure(CONTENDERS[name]) for name in names} for _ in range(RUNS)]
+    orders = [random.Random(seed).sample(names, len(names)) for seed in range(RUNS)]
+    rounds = [{name: measure(CONTENDERS[name]) for name in order} for order in orders]
     table(
         *("", "no-op jobs/s", "CPU µs per job", "CPU, to the first row", "I/O jobs/s"),
         *("worker requests per job", "enqueued/s", "MB", "$ per million jobs"),

@@ -23,7 +23,7 @@ from suisha._core.clock import Clock
 from suisha._core.sqs import MAX_BATCH, Depth, Outgoing, QueueInfo
 from tests.support import on_io
 
-MAX_RECEIVES = 3
+MAX_RECEIVES = 2
 PICK = st.integers(1, 12)
 
 
@@ -70,6 +70,12 @@ class Twins(RuleBasedStateMachine):
         ours, theirs = (sorted(each, key=lambda m: m.group or m.body) for each in (ours, theirs))
         assert [(m.body, m.receive_count) for m in ours] == [(m.body, m.receives) for m in theirs]
         self.receipts += [(a.receipt, b.handle) for a, b in zip(ours, theirs, strict=True)]
+
+    @rule()
+    def receive_and_drop(self):
+        """Left to chance, few messages would come often enough to be dead-lettered."""
+        self.receive(1)
+        self.wait(1)
 
     @precondition(lambda self: self.receipts)
     @rule(age=PICK)

@@ -3,6 +3,7 @@ import time
 from collections import defaultdict
 from unittest import mock
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -68,3 +69,24 @@ def test_every_entry_gets_its_own_result_once_in_batches_that_fit(plans, linger)
             assert (str(result), result.maybe_applied) == ("no", n in unsure)
         else:
             assert result == f"id {n}"
+
+
+@given(st.integers(1, 45), st.sets(st.integers(0, 44)))
+def test_entries_that_come_together_fill_their_batches_and_none_is_sent_late(count, late):
+    batches, results = [], {}
+
+    async def request(batch):
+        batches.append(batch)
+        return batch
+
+    async def run():
+        crew = Crew(pytest.fail)
+        batcher = Batcher("test", request, crew, Outage(lambda _: None))
+        for n in range(count):
+            batcher.add(Entry(n, results.__setitem__, time.monotonic() + (n not in late) * 100))
+        await crew.until(lambda: not batcher.unfinished, time.monotonic() + 30)
+
+    asyncio.run(run())
+    tens = [range(first, min(first + MAX_BATCH, count)) for first in range(0, count, MAX_BATCH)]
+    assert sorted(batches) == [kept for ten in tens if (kept := [n for n in ten if n not in late])]
+    assert {n for n in range(count) if results[n] != n} == late & set(range(count))

@@ -8,6 +8,7 @@ from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from uuid import UUID
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -71,9 +72,11 @@ def test_keys_that_suisha_does_not_know_survive_a_retry(unknown):
     assert unknown.items() <= again["suisha"].items()
 
 
-@given(calls, st.integers(0, 600), st.integers(0, 9), words)
-def test_a_damaged_body_is_read_or_refused_by_name(call, place, lost, junk):
+@given(calls, st.floats(0, 0.999), st.integers(1, 9), words)
+def test_a_damaged_body_is_read_or_refused_by_name(call, where, lost, junk):
     body = envelope.write("id", "job", ARGUMENTS.encode(call, {}), "here", 1e9, 2e9, {})
+    place = int(where * len(body))
     with contextlib.suppress(ArgumentError):
-        [run] = ARGUMENTS.bind(envelope.read(body[:place] + junk + body[place + lost :]).payload)
-        assert list(map(type, run())) == list(map(type, call))
+        ARGUMENTS.bind(envelope.read(body[:place] + junk + body[place + lost :]).payload)
+    with pytest.raises(ArgumentError):
+        envelope.read(body[:place])

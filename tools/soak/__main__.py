@@ -18,13 +18,15 @@ def campaigns(seed: int) -> list[tuple[Campaign, str | None]]:
         (Campaign("sqs", 4000, 8, seed=seed, sabotage="delete_before_success"), "lost"),
         (Campaign("sqs", 4000, 4, calm=True, seed=seed, sabotage="skip_renewal"), "repeated"),
         (Campaign("sqs", 4000, 8, seed=seed, sabotage="ignore_batch_failure"), "lost"),
+        (Campaign("sqs", 4000, 4, calm=True, seed=seed, sabotage="ignore_due_time"), "early"),
+        (Campaign("sqs", 4000, 4, calm=True, seed=seed, sabotage="never_retry"), "given_up"),
     ]
 
 
 def main(seed: int = 1) -> int:
     print(
         "| broker | blows | bug | confirmed | succeeded | dead-lettered | repeated | lost | early "
-        "| out of order |\n" + "| --- " * 10 + "|"
+        "| out of order | given up | sent though refused |\n" + "| --- " * 12 + "|"
     )
     status = 0
     for campaign, expected in campaigns(seed):
@@ -32,6 +34,7 @@ def main(seed: int = 1) -> int:
         verdict, blows = campaign.run(folder)
         counts = [verdict.confirmed, verdict.succeeded, verdict.dead]
         counts += map(len, (verdict.repeated, verdict.lost, verdict.early, verdict.out_of_order))
+        counts += map(len, (verdict.given_up, verdict.ghosts))
         cells = [campaign.broker, f"{blows.total() or 'none'}", campaign.sabotage.replace("_", " ")]
         print(f"| {' | '.join(cells + [f'{count:,}' for count in counts])} |", flush=True)
         faults = verdict.faults(calm=campaign.calm)

@@ -54,8 +54,8 @@ class Campaign:
                 time.sleep(0.5 + self.seconds / 50)
             fleet.stop()
             dead, waiting = lying_in(QUEUES.values()), lying_in(QUEUES)
-        frozen, blows = (storm.frozen, storm.blows) if storm else ((), Counter())
-        return audit.judge(notes.read(folder), dead, waiting, frozen, ATTEMPTS), blows
+        freezes, blows = (storm.freezes, storm.blows) if storm else (None, Counter())
+        return audit.judge(notes.read(folder), dead, waiting, freezes, ATTEMPTS), blows
 
     def _produce(self, fleet: Fleet, storm: Storm | None) -> None:
         share = self.jobs // _PRODUCERS
@@ -80,6 +80,7 @@ class Campaign:
             "NO_PROXY": "*",
             "SUISHA_BROKER": "sqs" if redis else f"local:{folder}",
             "SUISHA_STORE": redis.url if redis else "",
+            "SOAK_MAX_DELAY": "1",
             "SOAK_SABOTAGE": self.sabotage,
         }
 

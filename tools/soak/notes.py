@@ -10,23 +10,26 @@ from typing import NamedTuple
 class Note(NamedTuple):
     time: float
     what: str
-    """`confirmed`, `started`, `succeeded` or `failed`."""
+    """A producer's `confirmed` or `refused`; or `started`, `snoozed`, `succeeded` or `failed`."""
     number: int
     pid: int
     group: str
     due: float
+    """Before which it must not start, or start again."""
+    kind: str
 
 
-def write(what: str, number: int, group: str = "", due: float = 0) -> None:
-    os.write(_file(), f"{time.time()},{what},{number},{os.getpid()},{group},{due}\n".encode())
+def write(what: str, number: int, group: str = "", due: float = 0, kind: str = "") -> None:
+    line = f"{time.time()},{what},{number},{os.getpid()},{group},{due},{kind}\n"
+    os.write(_file(), line.encode())
 
 
 def read(folder: Path) -> list[Note]:
     """In order of time. A kill may have cut a file's last line."""
     lines = (line for path in folder.glob("notes-*") for line in path.read_text().split("\n")[:-1])
     return sorted(
-        Note(float(at), what, int(number), int(pid), group, float(due))
-        for at, what, number, pid, group, due in (line.split(",") for line in lines)
+        Note(float(at), what, int(number), int(pid), group, float(due), kind)
+        for at, what, number, pid, group, due, kind in (line.split(",") for line in lines)
     )
 
 

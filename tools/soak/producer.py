@@ -15,11 +15,15 @@ _GROUPS = 40
 _KINDS = {"quick": 800, "short": 130, "flaky": 40, "doomed": 10, "slow": 5, "snoozing": 15}
 
 
-def confirmed(send: Callable[[], Sequence[object]]) -> Sequence[int]:
+def send_and_note(send: Callable[[], object], facts: Sequence[tuple[int, str, float, str]]) -> None:
+    sent, uncertain = range(len(facts)), ()
     try:
-        return range(len(send()))
+        send()
     except EnqueueError as error:
-        return error.sent
+        sent, uncertain = error.sent, error.uncertain
+    for position, fact in enumerate(facts):
+        if position not in uncertain:
+            notes.write("confirmed" if position in sent else "refused", *fact)
 
 
 def send_round(numbers: range, name: str, chance: random.Random) -> None:
@@ -33,16 +37,15 @@ def send_round(numbers: range, name: str, chance: random.Random) -> None:
         elif number % 10 <= 2:
             group = f"{name}-{chance.randrange(_GROUPS)}"
             calls.append(jobs.ordered.using(group=group).prepare(number, in_place))
-            facts.append((number, group, 0.0))
+            facts.append((number, group, 0.0, f"{in_place} in place"))
         else:
             [job] = chance.choices([jobs.plain, jobs.awaited, jobs.guarded], [9, 9, 2])
             delay = chance.uniform(0.1, 3) if chance.random() < 0.1 else 0
             calls.append(job.using(delay=delay).prepare(number, kind))
-            facts.append((number, "", time.time() + delay))
-    for position in confirmed(partial(jobs.app.enqueue_many, calls)):
-        notes.write("confirmed", *facts[position])
-    for position in confirmed(partial(jobs.events.send_many, events)):
-        notes.write("confirmed", events[position].number)
+            facts.append((number, "", time.time() + delay, kind))
+    send_and_note(partial(jobs.app.enqueue_many, calls), facts)
+    facts = [(event.number, "", 0.0, f"{event.kind} in place") for event in events]
+    send_and_note(partial(jobs.events.send_many, events), facts)
 
 
 def main(seed: int, first: int, count: int, seconds: float) -> None:

@@ -3,7 +3,9 @@
 import contextlib
 
 from suisha._brokers import sqs_shapes
+from suisha._core import outcomes
 from suisha._worker.leases import Leases
+from suisha._worker.routing import Router
 
 
 def delete_before_success() -> None:
@@ -25,12 +27,18 @@ def ignore_batch_failure() -> None:
     sqs_shapes.results = lambda reply, count: ["sent"] * count
 
 
-BUGS = {bug.__name__: bug for bug in (delete_before_success, skip_renewal, ignore_batch_failure)}
+def ignore_due_time() -> None:
+    Router._not_yet = lambda *_: None
+
+
+def never_retry() -> None:
+    after_error = outcomes.after_error
+    outcomes.after_error = lambda error, _, *rest: after_error(error, 100, *rest)
 
 
 def apply(name: str | None) -> None:
     if name:
-        BUGS[name]()
+        globals()[name]()
 
 
 async def _quietly(request) -> None:

@@ -11,6 +11,7 @@ from functools import partial
 from redislab import Redis
 from sqslab import Lab
 
+from .audit import Freeze
 from .fleet import Fleet
 from .jobs import LEASE
 
@@ -24,6 +25,8 @@ _RATES = {
     "entry_failure_rate": 0.02,
     "duplicate_rate": 0.02,
 }
+_THAW = 2
+"""For a worker to get through what it had in hand as it froze."""
 _DENIABLE = ("SendMessage", "ReceiveMessage", "DeleteMessage", "ChangeMessageVisibility")
 
 
@@ -32,7 +35,7 @@ class Storm:
 
     def __init__(self, seed: int, fleet: Fleet, lab: Lab | None, redis: Redis | None) -> None:
         self.blows: Counter[str] = Counter()
-        self.frozen: set[int] = set()
+        self.freezes: list[Freeze] = []
         self._chance = random.Random(seed)
         self._fleet, self._lab, self._redis = fleet, lab, redis
         self._kinds = [self.kill, self.terminate, self.freeze]
@@ -72,7 +75,7 @@ class Storm:
 
     def freeze(self) -> None:
         worker = self._chance.choice(self._fleet.workers)
-        self.frozen.add(worker.pid)
+        self.freezes.append(Freeze(worker.pid, time.time(), time.time() + LEASE + 1 + _THAW))
         worker.send_signal(signal.SIGSTOP)
         self._after(LEASE + 1, partial(worker.send_signal, signal.SIGCONT))
 
