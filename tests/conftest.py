@@ -2,6 +2,7 @@
 
 import functools
 import os
+import signal
 import threading
 
 import boto3
@@ -29,6 +30,9 @@ os.environ.update(
     AWS_CONFIG_FILE=os.devnull,
     AWS_SHARED_CREDENTIALS_FILE=os.devnull,
 )
+# A shell starts a background command with SIGINT ignored, which the tests' processes would inherit.
+if threading.current_thread() is threading.main_thread():
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
 

@@ -53,3 +53,20 @@ def test_a_declaration_that_cannot_work_says_why(declare, complaint):
 def test_there_is_no_context_outside_a_handler():
     with pytest.raises(SuishaError, match="only inside a handler"):
         suisha.current()
+
+
+@pytest.mark.parametrize(
+    ("mistake", "error", "words"),
+    [
+        (lambda app, job: app.task, AttributeError, "write .job"),
+        (lambda app, job: job.delay(7), AttributeError, "write .enqueue("),
+        (lambda app, job: job.enqueue(7).get(), AttributeError, "write .result()"),
+        (lambda app, job: job.enqueue(7, delay=5), TypeError, "go in using("),
+        (lambda app, job: job.enqueue(object()), TypeError, "Pass its id"),
+        (lambda app, job: job.using(delay=5)(7), ValueError, "using(...).enqueue("),
+    ],
+)
+def test_a_newcomers_mistake_says_what_to_write(local, mistake, error, words):
+    with pytest.raises(error) as raised:
+        mistake(local, local.job(name="greet")(lambda user: None))
+    assert words in str(raised.value)

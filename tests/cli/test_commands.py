@@ -62,3 +62,17 @@ def test_queues_are_created_with_dead_letters_and_left_alone_afterwards(moto, pr
         assert json.loads(attributes(name)["RedrivePolicy"]) == policy
         assert attributes(dead)["MessageRetentionPeriod"] == str(14 * 86_400)
     assert attributes("old")["VisibilityTimeout"] == "7"
+
+
+@pytest.mark.parametrize(
+    ("command", "words"),
+    [
+        ("worker --app jobs:app", "Write: suisha worker module:name"),
+        ("doctor jobs:app", "Write --app jobs:app"),
+        ("jobs list jobs:app", "Write --app jobs:app"),
+        ("worker jobs.app", "with a colon: jobs:app"),
+    ],
+)
+def test_an_app_in_the_wrong_form_is_shown_the_right_one(project, command, words):
+    project.write("")
+    assert words in project.suisha(*command.split(), status=2)

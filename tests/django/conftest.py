@@ -5,6 +5,8 @@ import pytest
 
 from tests.support import ROOT
 
+collect_ignore = ["trials"]  # Django runs those.
+
 
 @pytest.fixture
 def shop(project, monkeypatch):

@@ -86,3 +86,13 @@ def test_missing_settings_are_named(shop, monkeypatch):
 def test_on_commit_needs_install():
     with pytest.raises(ConfigError, match=r"suisha\.django\.install"):
         App(broker="local").remote("Far").using(on_commit=True).enqueue()
+
+
+def test_the_app_can_be_imported_by_the_projects_own_package(shop, monkeypatch):
+    (shop.folder / "shop/__init__.py").write_text("from .queue import app")
+    (shop.folder / "live.py").write_text("from shop.settings import *")
+    monkeypatch.setenv("DJANGO_SETTINGS_MODULE", "live")
+    assert "Ran 1 test" in manage(shop, "test", "shop")
+    assert "charge" in shop.suisha("drain", "shop:app")
+    monkeypatch.delenv("DJANGO_SETTINGS_MODULE")
+    shop.run("-c", "import shop")

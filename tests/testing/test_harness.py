@@ -4,10 +4,12 @@ import asyncio
 import os
 import threading
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
+from unittest import mock
 
 import pytest
+from freezegun import freeze_time
 
 import suisha
 from suisha import App, ConfigError, Limit, Message, Reject, Retry, Snooze, SuishaError, current
@@ -141,7 +143,8 @@ def test_the_error_that_killed_a_job_reaches_the_test(app, h):
     assert h.run(raises=False).failed == 1
     assert runs == [1, 1, 2, 2]
     assert [each.error for each in h.dead("emails")] == ["KeyError: 'no such user'"] * 2
-    assert h.dead() == h.enqueued(doomed) == []
+    assert h.dead() == h.dead("emails")
+    assert h.dead(app.queue("other")) == h.enqueued(doomed) == []
 
 
 def test_pytests_own_failure_is_never_swallowed(app, h):
@@ -357,8 +360,48 @@ def test_mistakes_say_what_to_do(app, h):
         'Did you mean "send_welcome"': lambda: h.enqueued("send_welcom"),
         "For a consumer, use h.sent": lambda: h.enqueued(consumer),
         "another App": lambda: h.enqueued(App().remote("Far")),
+        'Did you mean "default"': lambda: h.dead("defualt"),
+        "Declare it": lambda: h.sent("nope"),
         "duration": lambda: h.advance(-1),
     }
     for words, mistake in mistakes.items():
         with pytest.raises(ConfigError, match=words):
             mistake()
+
+
+def test_a_handle_neither_hangs_nor_outlives_its_harness(app):
+    @app.job(once=lambda: "same")
+    def ping():
+        return "pong"
+
+    with harness(app) as h:
+        first, duplicate = ping.enqueue(), ping.enqueue()
+        with pytest.raises(TimeoutError, match=r"call h\.run\(\) first"):
+            first.result()
+        h.run()
+        assert first.result() == "pong"
+        with pytest.raises(SuishaError, match="dropped as a duplicate"):
+            duplicate.result()
+    with pytest.raises(SuishaError, match="gone with its harness"):
+        first.status()
+
+
+def test_it_works_beside_frozen_time_and_mocks(app):
+    seen = []
+
+    @app.job(cron="0 0 * * *", retry=Retry(attempts=2))
+    async def nightly(when: datetime | None = None, day: date | None = None):
+        await asyncio.sleep(3600)
+        if current().attempt == 1:
+            raise ConnectionError
+        seen.append((when, day, current().scheduled_at))
+
+    mock.create_autospec(nightly)
+    midnight = datetime(2020, 1, 2, tzinfo=UTC)
+    with freeze_time("2020-01-01"), mock.patch("asyncio.sleep"), harness(app) as h:
+        handle = nightly.enqueue(datetime.now(UTC), date.today())
+        h.advance(86_400)
+        h.run()
+        assert app.admin.job(handle.id).created_at.year == 2020
+    assert seen[0][:2] == (datetime(2020, 1, 1, tzinfo=UTC), date(2020, 1, 1))
+    assert seen[1] == (None, None, midnight)

@@ -158,7 +158,7 @@ class DeadLetters:
                 for first in range(0, len(chosen), size):
                     part = chosen[first : first + size]
                     if not dry_run:
-                        await asyncio.sleep(began + count / rate - time.monotonic())
+                        await io.sleep(began + count / rate - time.monotonic())
                         await _to_its_end(self._move(scan, part, sends, count))
                     count += len(part)
             return _tally(scan, count)

@@ -1,6 +1,5 @@
 """Reading the store, and the few things that an operator writes to it."""
 
-import asyncio
 import contextlib
 import heapq
 import time
@@ -11,6 +10,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from .._core import io
 from .._core.clock import Clock
 from .._core.errors import ArgumentError, JobCancelled, JobFailed, ResultTimeout, SuishaError
 from .._core.records import FINISHED, Attempt, JobRecord, Progress, Status, WorkerRecord
@@ -73,19 +73,19 @@ class Records:
         found = sorted(await self._ask(lambda store: store.workers()))
         return [msgspec.json.decode(text, type=WorkerRecord) for _, text, alive in found if alive]
 
-    async def result(self, id: str, timeout: float | None) -> str | None:
+    async def result(self, id: str, timeout: float | None, hint: str = "") -> str | None:
         """As JSON."""
         began, nap = time.monotonic(), 0.02
         while True:
             stored = await self.read(id)
             status = stored and entries.bucket_in(stored.bucket).status
-            if stored and status in FINISHED and not self._may_be_overtaken(stored):
+            if stored and status in FINISHED and not self._may_be_overtaken(stored, began):
                 return _result(id, status, _detail(stored))
             left = nap if timeout is None else began + timeout - time.monotonic()
             if left <= 0:
                 state = f"is {status}" if status else "has no record"
-                raise ResultTimeout(f"Job {id} {state} after {timeout:g} s.")
-            await asyncio.sleep(min(nap, left))
+                raise ResultTimeout(f"Job {id} {state} after {timeout:g} s.{hint}")
+            await io.sleep(min(nap, left))
             nap = min(nap * 1.5, 0.25)
 
     async def cancel(self, id: str, queue: str = "", name: str = "") -> bool:
@@ -128,9 +128,10 @@ class Records:
     async def is_paused(self, queue: str) -> bool:
         return (await self._ask(lambda store: store.posted([PAUSE + queue])))[0]
 
-    def _may_be_overtaken(self, stored: Stored) -> bool:
+    def _may_be_overtaken(self, stored: Stored, asked_at: float) -> bool:
         """A duplicate's record can arrive just ahead of that of the run which did the work."""
-        return stored.rank == entries.DUPLICATE_RANK and self._time() < stored.time + 1_000_000
+        is_new = self._time() < stored.time + 1_000_000 and time.monotonic() < asked_at + 1
+        return stored.rank == entries.DUPLICATE_RANK and is_new
 
     async def read(self, id: str) -> Stored | None:
         await self._storage.journal.flush()

@@ -6,7 +6,7 @@ import os
 from collections import defaultdict
 from collections.abc import Sequence
 
-from .._core import sqs
+from .._core import io, sqs
 from .._core.errors import BrokerError, SuishaError
 from .._core.sqs import Outgoing
 from .._stores import entries
@@ -77,7 +77,7 @@ class Retrial:
             for entry in (_old_copies(id, stored)[0], (CANCEL + id, 0))
         ]:
             await storage.link.ask(lambda store: store.post(revived), insist=True)
-            await asyncio.sleep(1)  # Until every worker has heard, or one would drop a new message.
+            await io.sleep(1)  # Until every worker has heard, or one would drop a new message.
 
         async def send(id: str, stored: Stored) -> None:
             generation = entries.generation_in(stored.rank) + 2

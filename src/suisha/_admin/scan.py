@@ -6,7 +6,7 @@ import time
 from collections.abc import AsyncIterator, Sequence
 from functools import partial
 
-from .._core import sqs
+from .._core import io, sqs
 from .._core.batcher import PATIENCE
 from .._core.crew import Crew
 from .._core.outage import log
@@ -81,7 +81,7 @@ class Scan:
 
     async def _renew(self) -> None:
         while True:
-            await asyncio.sleep(1)
+            await io.sleep(1)
             self._leases.renew_due()
 
     async def _put_back(self) -> None:

@@ -75,6 +75,9 @@ class App(Declarations):
         self._registry = Registry(handlers.policy(retry, Retry()), checks.names("imports", imports))
         self._wiring = Wiring(given, self._registry)
 
+    if not TYPE_CHECKING:
+        __getattr__ = checks.hinting(task="job", send_task="remote(NAME).enqueue(...)")
+
     @property
     def admin(self) -> Admin:
         """Whatever an operator can do from the command line."""

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
 from .._core import checks, io
 from .._core.checks import Duration
+from .._core.errors import SuishaError
 from .._core.records import Status
 from .wiring import Wiring
 
@@ -14,18 +15,24 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 R_co = TypeVar("R_co", covariant=True)
 
+_HARNESS_PATIENCE = 2
+
 
 class JobHandle(Generic[R_co]):
     """Its methods need a store. Keep its `id`, and `job.handle(id)` makes it again."""
 
-    __slots__ = ("_decode", "_wiring", "id", "name", "queue")
+    __slots__ = ("_decode", "_diversion", "_wiring", "id", "name", "queue")
 
     def __init__(
         self, id: str, name: str, queue: str, wiring: Wiring, decode: Callable[[str], Any]
     ) -> None:
         self.id, self.name, self.queue = id, name, queue
         self._wiring = wiring
+        self._diversion = wiring.diversion
         self._decode = decode
+
+    if not TYPE_CHECKING:
+        __getattr__ = checks.hinting(get="result()", state="status()", revoke="cancel()")
 
     def __repr__(self) -> str:
         return f'<JobHandle {self.name} {self.id} on "{self.queue}">'
@@ -75,10 +82,15 @@ class JobHandle(Generic[R_co]):
     def _records(self) -> "Records":
         from .._admin.records import Records
 
+        if self._diversion not in (None, self._wiring.diversion):
+            raise SuishaError("This job has gone with its harness. Ask inside the harness's block.")
         return Records(self._wiring.storage("A job's handle"), self._wiring.clock)
 
     def _result(self, timeout: Duration | None) -> Coroutine[Any, Any, str | None]:
         seconds = None if timeout is None else checks.seconds("timeout", timeout)
+        if self._wiring.diversion and seconds is None:
+            hint = " In a harness nothing runs by itself: call h.run() first."
+            return self._records.result(self.id, _HARNESS_PATIENCE, hint)
         return self._records.result(self.id, seconds)
 
     def _decoded(self, json: str | None) -> Any:

@@ -5,11 +5,11 @@ import copy
 import functools
 from collections.abc import Callable, Mapping
 from datetime import datetime
-from typing import Any, Generic, ParamSpec, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Self, TypeVar
 
 import msgspec
 
-from .._core import io
+from .._core import checks, io
 from .._core.checks import Duration
 from .._core.errors import ArgumentError, ConfigError
 from .._producer.bulk import Bulk
@@ -33,6 +33,14 @@ def handle_of(parcel: Parcel, _message_id: str) -> JobHandle[Any]:
 
 class Sendable:
     _redact: frozenset[str] = frozenset()
+    _has_options = False
+
+    if not TYPE_CHECKING:
+        __getattr__ = checks.hinting(
+            delay="enqueue(...)",
+            apply_async="using(...).enqueue(...)",
+            delay_on_commit="using(on_commit=True).enqueue(...)",
+        )
 
     def __init__(self, wiring: Wiring, name: str, options: Options) -> None:
         self._wiring = wiring
@@ -65,6 +73,7 @@ class Sendable:
     ) -> Self:
         """The same job, to be sent with these options."""
         twin = copy.copy(self)
+        twin._has_options = True
         twin._options = self._options.changed(
             delay=delay,
             at=at,
@@ -92,7 +101,7 @@ class Sendable:
             parcel = prepared._parcel()
             if self._options.on_commit:
                 handle, send = self._postponed(parcel)
-                self._framework.on_commit(send)
+                self._framework().on_commit(send)
                 return handle
             return handle_of(parcel, io.wait(self._wiring.runtime.get().producer.send(parcel)))
 
@@ -101,7 +110,7 @@ class Sendable:
             parcel = prepared._parcel()
             if self._options.on_commit:
                 handle, send = self._postponed(parcel)
-                await self._framework.aon_commit(send)
+                await self._framework().aon_commit(send)
                 return handle
             sending = self._wiring.runtime.get().producer.send(parcel)
             return handle_of(parcel, await asyncio.wrap_future(sending))
@@ -117,7 +126,6 @@ class Sendable:
 
         return handle, send
 
-    @property
     def _framework(self) -> Framework:
         if framework := self._wiring.registry.framework:
             return framework
@@ -143,6 +151,11 @@ class Job(Sendable, Generic[P, R_co]):
         self._redact = redact
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R_co:
+        if self._has_options:
+            raise ConfigError(
+                f"This would run {self._name} here and now, without its options. "
+                "Write using(...).enqueue(...)."
+            )
         return self._function(*args, **kwargs)
 
     def prepare(self, /, *args: P.args, **kwargs: P.kwargs) -> PreparedJob:

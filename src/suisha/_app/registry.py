@@ -25,7 +25,7 @@ class Framework(Protocol):
     """A web framework that the app lives in."""
 
     set_up: Callable[[], object]
-    """For a new process. It must be a module's own function."""
+    """Safe to repeat. It must be a module's own function, to travel to a new process."""
 
     def discover(self) -> None:
         """Import whatever declares handlers."""
@@ -101,6 +101,8 @@ class Registry(Struct):
 
     def load(self) -> None:
         """Import the modules that declare handlers, and finish checking those."""
+        if self.framework:
+            self.framework.set_up()
         for module in self.imports:
             try:
                 importlib.import_module(module)

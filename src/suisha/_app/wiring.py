@@ -29,6 +29,8 @@ class Wiring:
         self.runtime = io.PerProcess(self._start)
         self.addresses: dict[str, str] = {}
         """Of the queues that have been used."""
+        self.diversion: object = None
+        """Stands for the harness that the app is in."""
 
     @cached_property
     def settings(self) -> Settings:
@@ -47,6 +49,7 @@ class Wiring:
         own = vars(self).copy()
         self.settings, self.clock = settings, clock
         self.runtime, self.addresses = io.PerProcess(start), {}
+        self.diversion = object()
         try:
             yield
         finally:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
+from .._core import io
 from .._core.clock import Clock
 from .._core.database import Database
 from .._core.errors import BrokerError
@@ -39,7 +40,7 @@ class LocalBroker:
                 return taken
             if time.monotonic() >= deadline:
                 break
-            await asyncio.sleep(_LOOK_EVERY)
+            await io.sleep(_LOOK_EVERY)
         return []
 
     async def delete(self, queue: str, receipts: Sequence[str]) -> list[BrokerError | None]:

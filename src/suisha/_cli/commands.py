@@ -1,14 +1,34 @@
 """The top-level commands."""
 
-from typing import Annotated
+import re
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from .._telemetry.formats import show_logs
 from . import checking, dead, jobs, loading, progress, queues, sending, stopping, web, worker
 from .options import AppArgument, Broker, Concurrency, Queues
 
+
+class _Commands(TyperGroup):
+    def invoke(self, ctx: Any) -> Any:
+        """The commands that run an app take it as an argument, and the others as an option."""
+        try:
+            return super().invoke(ctx)
+        except Exception as error:
+            words = getattr(error, "message", "") if hasattr(error, "ctx") else ""
+            if getattr(error, "option_name", None) == "--app":
+                words += f". Write: suisha {ctx.invoked_subcommand} module:name"
+            elif found := re.search(r"extra argument.*\(([\w.]+:\w+)\)", words):
+                words += f". Write --app {found[1]}"
+            else:
+                raise
+            raise typer.BadParameter(words, param_hint="APP") from None
+
+
 cli = typer.Typer(
+    cls=_Commands,
     help="Typed background jobs and consumers for Amazon SQS.",
     no_args_is_help=True,
     add_completion=False,

@@ -61,6 +61,9 @@ def _import(name: str, attribute: str) -> ModuleType:
             raise  # The module is there, and one of its own imports failed.
         folder = Path(here, *str(error.name).split(".")[:-1])
         hint = did_you_mean(str(error.name).split(".")[-1], [p.stem for p in folder.glob("*")])
+        parent, _, last = name.rpartition(".")
+        if isinstance(getattr(sys.modules.get(parent), last, None), App):
+            hint = f" Write it with a colon: {parent}:{last}"
         raise NoApp(f'No module "{error.name}" can be imported from {here}.{hint}') from None
 
 

@@ -9,6 +9,7 @@ from typing import Generic, TypeVar
 
 from msgspec import Struct
 
+from . import io
 from .crew import Crew
 from .errors import BrokerError, describe
 from .outage import Outage, log, pause
@@ -129,7 +130,7 @@ class Batcher(Generic[T, R]):
         while batch := await self._try(batch):
             failures += 1
             left = min(entry.deadline for entry in batch) - time.monotonic()
-            await asyncio.sleep(min(pause(failures), left))
+            await io.sleep(min(pause(failures), left))
         self._requests -= 1
         self._overdue |= self._urgent and not self._requests
         self._launch()

@@ -2,8 +2,9 @@
 
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime, timedelta
+from typing import NoReturn
 
 from .errors import ConfigError
 
@@ -85,3 +86,14 @@ def did_you_mean(name: str, known: Iterable[str]) -> str:
 
     close = difflib.get_close_matches(name[:200], list(known), n=1)
     return f' Did you mean "{close[0]}"?' if close else ""
+
+
+def hinting(**instead: str) -> Callable[[object, str], NoReturn]:
+    """A `__getattr__` that says what to write in place of other libraries' names."""
+
+    def missing(self: object, name: str) -> NoReturn:
+        hint = f". In Suisha, write .{instead[name]}" if name in instead else ""
+        text = f"{type(self).__name__!r} object has no attribute {name!r}{hint}"
+        raise AttributeError(text, name=name, obj=self)
+
+    return missing

@@ -1,6 +1,5 @@
 """A SQLite file that several processes share, used from the I/O thread without blocking it."""
 
-import asyncio
 import os
 import sqlite3
 import threading
@@ -9,6 +8,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
+from . import io
 from .errors import BrokerError
 from .outage import chance
 
@@ -42,7 +42,7 @@ class Database:
                     raise BrokerError(
                         f"{self.path} cannot be used: {error}.", transient=busy
                     ) from error
-            await asyncio.sleep(nap * (1 + chance()))
+            await io.sleep(nap * (1 + chance()))
             nap = min(nap * 1.5, 0.01)
 
     def close(self) -> None:

@@ -14,6 +14,9 @@ from .errors import ConfigError, SuishaError
 
 T = TypeVar("T")
 
+sleep = asyncio.sleep
+"""Tests patch asyncio's to skip their own waits, and that would make Suisha's loops spin."""
+
 _IO_THREAD = "suisha-io"
 _CLEAN_UP_TIME = 20
 _made: list["PerProcess[Any]"] = []

@@ -7,6 +7,7 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
+from . import io
 from .errors import BrokerError
 
 T = TypeVar("T")
@@ -72,7 +73,7 @@ class Outage:
                     raise
                 self.failed(error)
                 failures += 1
-                await asyncio.sleep(pause(failures))
+                await io.sleep(pause(failures))
             else:
                 self.succeeded()
                 return answer

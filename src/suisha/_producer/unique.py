@@ -1,8 +1,8 @@
 """`unique`: one unfinished job for each key."""
 
-import asyncio
 import time
 
+from .._core import io
 from .._core.errors import BrokerError, StoreError
 from .._stores.protocol import Need
 from .._stores.storage import UNIQUE_LIFE, Storage, succeeds
@@ -32,7 +32,7 @@ async def claim(storage: Storage, parcel: Parcel) -> Result | None:
         if answer.wait > _UNCONFIRMED_LIFE:
             parcel.job_id, parcel.unique, parcel.exists = answer.holder, None, True
             return answer.holder
-        await asyncio.sleep(0.05)
+        await io.sleep(0.05)
     return BrokerError(
         "Another job with its unique key is being sent, or was never confirmed. Such a claim "
         f"lapses in {_UNCONFIRMED_LIFE} s.",

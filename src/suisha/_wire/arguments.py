@@ -165,6 +165,8 @@ class Arguments:
         for name in names:
             if not self._rest and name not in self._codecs:
                 hint = did_you_mean(name, self._codecs)
+                if name in ("delay", "countdown", "at", "eta", "queue"):
+                    hint += " Options such as delay, at and queue go in using(...)."
                 raise UnknownArgument(f'{self._job}() has no argument "{name[:100]}".{hint}')
 
     def _misfit(self, name: str, error: Exception) -> ArgumentError:

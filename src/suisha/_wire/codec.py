@@ -3,6 +3,7 @@
 import types
 import typing
 from collections.abc import Callable
+from datetime import date
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -50,7 +51,9 @@ def _plain(value: object) -> object:
         return str.__str__(value)
     if isinstance(value, float):
         return float(value)
-    raise TypeError(f"{type(value).__name__} cannot be written as JSON")
+    if isinstance(value, date):  # A subclass of it or of datetime, as freezegun and pendulum make.
+        return value.isoformat()
+    raise TypeError(f"{type(value).__name__} cannot be written as JSON. Pass its id, or its data")
 
 
 encode_any = msgspec.json.Encoder(enc_hook=_plain).encode

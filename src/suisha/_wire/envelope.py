@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any
 
 import msgspec
@@ -13,6 +13,7 @@ from . import text
 
 VERSION = 1
 
+_EPOCH = datetime.fromtimestamp(0, UTC)
 _Name = Annotated[str, Meta(min_length=1)]
 _Count = Annotated[int, Meta(ge=0, le=2**31)]
 _Time = Annotated[datetime, Meta(tz=True)]
@@ -120,7 +121,8 @@ def rewrite(body: str, now: float, keys: Mapping[str, object], **extras: object)
 
 
 def moment(timestamp: float) -> datetime:
-    return datetime.fromtimestamp(timestamp, UTC)
+    """By addition, which gives a real datetime even where a test has replaced the class."""
+    return _EPOCH + timedelta(0, timestamp)
 
 
 def _changed(old: Mapping[str, object], **changes: object) -> dict[str, object]:

@@ -99,7 +99,7 @@ class Engine(abc.ABC):
 
     async def _keep_time(self) -> None:
         while True:
-            await asyncio.sleep(TICK)
+            await io.sleep(TICK)
             for line in self._lines:
                 line.tick()
             self._tick()
@@ -141,5 +141,5 @@ class Engine(abc.ABC):
 
 async def _keep_up(storage: "Storage") -> None:
     while True:
-        await asyncio.sleep(_LISTEN_EVERY)
+        await io.sleep(_LISTEN_EVERY)
         await storage.board.sync()

@@ -5,7 +5,6 @@ that finds the lines full, waits in the broker, at a time booked so that the bac
 faster than the limit admits it.
 """
 
-import asyncio
 import contextlib
 import logging
 import math
@@ -14,6 +13,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from .._core import io
 from .._core.errors import StoreError
 from .._core.outage import chance
 from .._core.outcomes import DUPLICATE, PARKED, Kind, Outcome
@@ -181,7 +181,7 @@ class Gate:
                     label(run.messages[0]),
                 )
                 break
-            await asyncio.sleep(_LOOK_AGAIN)
+            await io.sleep(_LOOK_AGAIN)
         for key, _, _ in permits:
             if key in self._lines and run.duration:
                 self._paces[key] = run.duration

@@ -1,9 +1,9 @@
 """What a worker writes to the store of its messages, and of itself."""
 
-import asyncio
 import os
 import socket
 
+from .._core import io
 from .._core.clock import Clock
 from .._core.errors import StoreError
 from .._core.outcomes import DUPLICATE, Outcome
@@ -100,7 +100,7 @@ class Recorder:
             except StoreError:
                 for run in self._running:  # Others may have taken this worker for dead.
                     run.announced = None
-            await asyncio.sleep(_BEAT_EVERY)
+            await io.sleep(_BEAT_EVERY)
 
     async def sign_off(self) -> None:
         """Its last statuses go first: once it is forgotten, no one would mend them."""

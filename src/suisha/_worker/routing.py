@@ -64,7 +64,7 @@ class Router:
         elif job.suisha and (outcome := self._not_yet(held, job)):
             held.outcome = outcome
         elif held.handler is None:
-            hint = did_you_mean(job.type, self._jobs)
+            hint = did_you_mean(job.type, self._jobs) or " Is its module in App(imports=...)?"
             held.outcome = unknown(held, f'No job "{job.type[:100]}".{hint}', self._now())
 
     def _not_yet(self, held: Held, job: Envelope) -> Outcome | None:

@@ -171,7 +171,7 @@ class Runner:
         except asyncio.CancelledError as error:
             # A loop that is closing cancels every task, the worker's own a moment before or after.
             with suppress(asyncio.CancelledError):
-                await asyncio.sleep(0)
+                await io.sleep(0)
             ending = HAND_BACK if self._horizon.stopping else verdict_of(error)
         except BaseException as error:
             ending = verdict_of(error)

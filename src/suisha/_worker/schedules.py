@@ -1,10 +1,9 @@
 """Enqueues a cron job's ticks. Every worker tries, and a claim in the store lets one succeed."""
 
-import asyncio
 import os
 import uuid
 
-from .._core import sqs
+from .._core import io, sqs
 from .._core.errors import BrokerError, StoreError
 from .._core.specs import HandlerSpec
 from .._core.sqs import Outgoing
@@ -47,7 +46,7 @@ class Schedule:
     async def keep(self, horizon: Horizon) -> None:
         while not horizon.stopping:
             await self.catch_up()
-            await asyncio.sleep(TICK)
+            await io.sleep(TICK)
 
     async def catch_up(self) -> None:
         """After downtime only the latest missed tick is enqueued. A new schedule has none."""

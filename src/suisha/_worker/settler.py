@@ -6,7 +6,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from .._core import sqs
+from .._core import io, sqs
 from .._core.batcher import PATIENCE
 from .._core.errors import BrokerError, StoreError
 from .._core.outage import log
@@ -85,7 +85,7 @@ class Settler:
             if horizon.stopping or (horizon.deadline and tries > _TRIES_IN_A_BUDGET):
                 log.warning("%s will run again, as its unique key is not released.", label(held))
                 return False
-            await asyncio.sleep(0.2)
+            await io.sleep(0.2)
         return True
 
     async def _carry_out(self, held: Held, outcome: Outcome) -> float | None:

@@ -1,7 +1,9 @@
 """Joins an app to the Django project around it."""
 
 import importlib.util
+import os
 import pkgutil
+import traceback
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
@@ -29,7 +31,15 @@ def install(app: App) -> None:
     if not app._registry.framework:
         app._registry.framework = _Project(app)
         app._registry.middleware[:0] = MIDDLEWARE
-    set_up()
+    if _has_settings():  # Or else it is left to the program, or to the worker's start.
+        set_up()
+
+
+def _has_settings() -> bool:
+    """A package's `__init__` may come here before they are named, or while they are being read."""
+    callers = {frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(None)}
+    is_named = bool(os.getenv("DJANGO_SETTINGS_MODULE"))
+    return settings.configured or (is_named and "django.conf" not in callers)
 
 
 def set_up() -> None:
@@ -42,8 +52,7 @@ def set_up() -> None:
         if settings.configured:
             raise
         raise ConfigError(
-            'Django has no settings. Set DJANGO_SETTINGS_MODULE, as in "shop.settings", before '
-            f"suisha.django.install(app). {error}"
+            f'Django has no settings. Set DJANGO_SETTINGS_MODULE, as in "shop.settings". {error}'
         ) from None
 
 

@@ -19,8 +19,8 @@ _STATUSES = {
 
 
 def plain(value: object) -> Any:
-    """As it is after a trip through JSON, or else `TypeError`."""
-    return json.loads(json.dumps(normalize_json(value)))
+    """As it is after a trip through JSON, or else `TypeError` or `ValueError`."""
+    return json.loads(json.dumps(normalize_json(value), allow_nan=False))
 
 
 def result_of(task: Any, id: str, args: object, kwargs: object, **known: Any) -> Any:

@@ -4,7 +4,7 @@ import contextlib
 import random
 from collections.abc import Callable
 from datetime import datetime
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 import msgspec
 from msgspec.structs import replace
@@ -28,6 +28,13 @@ from ._engine import Chaos, Orders, StepEngine
 from ._sandbox import Sandbox
 
 _GRACE = 25
+
+
+class _Task(Protocol):
+    """One of Django's."""
+
+    @property
+    def module_path(self) -> str: ...
 
 
 def harness(app: App, *, chaos: bool = False, seed: int | None = None) -> "Harness":
@@ -81,9 +88,10 @@ class Harness:
         """By the harness's clock, which only `run` and `advance` move."""
         return moment(self._sandbox.clock.time)
 
-    def enqueued(self, job: Job[..., Any] | RemoteJob | str) -> list[dict[str, Any]]:
+    def enqueued(self, job: Job[..., Any] | RemoteJob | _Task | str) -> list[dict[str, Any]]:
         """The arguments of each call that is still to run, as the job will get them."""
         sandbox, registry = self._sandbox, self._app._registry
+        job = getattr(job, "module_path", job)
         if isinstance(job, str):
             registry.load()
             if job not in registry.sendables:
@@ -101,13 +109,14 @@ class Harness:
     def sent(self, queue: Queue | str) -> list[Message[str]]:
         """The messages that are in that queue, oldest first."""
         sandbox = self._sandbox
-        found = io.run(sandbox.messages(sandbox.settings.address(_name_of(queue))))
+        found = io.run(sandbox.messages(sandbox.settings.address(self._name_of(queue))))
         opened = [(each, unwrap(each.body, each.attributes)) for each in found]
         return [message_of(each, content, content.body, content.body) for each, content in opened]
 
-    def dead(self, queue: Queue | str = "default") -> list[DeadLetter]:
-        """What has been dead-lettered from that queue, oldest first."""
-        return list(map(letter_of, io.run(self._sandbox.dead_letters(_name_of(queue)))))
+    def dead(self, queue: Queue | str | None = None) -> list[DeadLetter]:
+        """What has been dead-lettered from that queue, or from any, oldest first."""
+        name = None if queue is None else self._name_of(queue)
+        return list(map(letter_of, io.run(self._sandbox.dead_letters(name))))
 
     def advance(self, duration: Duration) -> None:
         """Move the clock on, and enqueue every cron tick that it passes. Nothing runs."""
@@ -149,6 +158,15 @@ class Harness:
             raise SuishaError("A harness works only inside its block: with harness(app) as h: ...")
         return self._entered
 
+    def _name_of(self, queue: Queue | str) -> str:
+        """A misspelt queue would be empty, and so let a test pass."""
+        self._app._registry.load()
+        name, known = queue.name if isinstance(queue, Queue) else queue, self._sandbox.queues
+        if name not in known:
+            hint = checks.did_you_mean(str(name), known) or f' Declare it: app.queue("{name}").'
+            raise ConfigError(f'The app knows no queue "{name}".{hint}')
+        return name
+
     def _shift(
         self, raises: bool, max_messages: int | None, delayed: bool, threads: Threads | None
     ) -> tuple[Shift, Horizon, Callable[[], Report]]:
@@ -188,7 +206,3 @@ class _CallersThread(Threads):
 
     def serve(self) -> None:
         self._serve()
-
-
-def _name_of(queue: Queue | str) -> str:
-    return queue.name if isinstance(queue, Queue) else checks.queue_name(queue)

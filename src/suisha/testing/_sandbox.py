@@ -43,6 +43,11 @@ class Sandbox:
             with wiring.diverted(sandbox.settings, sandbox.clock.clock, sandbox._start):
                 yield sandbox
 
+    @property
+    def queues(self) -> list[str]:
+        """All that the app names, or has sent to."""
+        return [*self.wiring.registry.known_queues(), *self.wiring.addresses]
+
     def plan(self) -> Plan:
         """With every handler in this process, and no chance in its waits."""
         registry = self.wiring.registry
@@ -71,17 +76,20 @@ class Sandbox:
 
     async def jobs(self, name: str) -> list[Envelope]:
         """Those that are still to run, in whichever queue."""
-        wiring = self.wiring
-        addresses = map(self.settings.address, [*wiring.registry.known_queues(), *wiring.addresses])
+        addresses = map(self.settings.address, self.queues)
         jobs = [job for each in await self.messages(*addresses) if (job := job_in(each))]
-        cancelled = wiring.services.cancelled
+        cancelled = self.wiring.services.cancelled
         return [j for j in jobs if j.type == name and j.id not in cancelled]
 
-    async def dead_letters(self, name: str) -> list[Delivery]:
-        queue = self.wiring.registry.located(name, self.settings)
-        target = queue.dead_letters or (await self._broker.describe(queue.address)).dead_letters
-        letters = await self.messages(target) if target else []
-        return [each for each in letters if source_of(each) in (None, sqs.name_in(queue.address))]
+    async def dead_letters(self, source: str | None) -> list[Delivery]:
+        targets: list[str] = []
+        for name in [source] if source else self.queues:
+            queue = self.wiring.registry.located(name, self.settings)
+            info = await self._broker.describe(queue.address)
+            targets += filter(None, [queue.dead_letters or info.dead_letters])
+        ours = (None, sqs.name_in(self.settings.address(source))) if source else None
+        letters = await self.messages(*targets)
+        return [each for each in letters if not ours or source_of(each) in ours]
 
     async def advance(self, plan: Plan, seconds: float) -> None:
         services, before = self.wiring.services, self.clock.time

@@ -26,6 +26,7 @@ class Tasks(TransactionTestCase):
         result = echo.enqueue(1, (2, 3), by={4: b"five"})
         assert (result.status, result.attempts, result.backend) == (Status.READY, 0, "default")
         assert (result.args, result.kwargs) == ([1, [2, 3]], {"by": {"4": "five"}})
+        assert self.h.enqueued(echo) == [{"args": result.args, "kwargs": result.kwargs}]
         assert result.enqueued_at
         assert not (result.started_at or result.finished_at or result.is_finished)
         self.h.run()

@@ -11,7 +11,9 @@ from ...._cli import main
 
 
 class Command(BaseCommand):
-    help = "Runs a command of Suisha's on this project's app, as in: manage.py suisha worker"
+    help = (
+        "Runs a command of Suisha's, such as worker, on this project's app. Give none for a list."
+    )
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         parser.add_argument("args", nargs=argparse.REMAINDER, metavar="COMMAND …")
