@@ -3,6 +3,7 @@
 import asyncio
 import contextvars
 import inspect
+import sys
 import threading
 import time
 from collections.abc import Awaitable, Callable, Iterable, Sequence
@@ -45,7 +46,7 @@ class Runner:
         may_roll_back = not all(wrapper.is_own for wrapper in middleware)
         self._steps = Steps(horizon, services, host.state, may_roll_back=may_roll_back)
         self._finish = finish
-        self._abandoned = False
+        self._abandoned = self._is_starting = False
         self._on_threads: set[Run] = set()
         self._tasks: dict[Run, asyncio.Task[Any]] = {}
 
@@ -85,8 +86,19 @@ class Runner:
                 task.cancel()
 
     def _spawn(self, runs: list[Run]) -> None:
+        """Starting eagerly spares a slot one turn of the loop. Such starts do not nest, or
+        handlers that never wait would overflow the stack, and starve the rest of the loop."""
+        loop = self._host.loop
         for run in runs:
-            self._host.loop.create_task(self._on_loop(run), context=contextvars.Context())
+            work, variables = self._on_loop(run), contextvars.Context()
+            if sys.version_info >= (3, 12) and not (self._is_starting or loop.get_task_factory()):
+                self._is_starting = True
+                try:
+                    asyncio.Task(work, loop=loop, context=variables, eager_start=True)
+                finally:
+                    self._is_starting = False
+            else:
+                loop.create_task(work, context=variables)
 
     def _on_thread(self, run: Run) -> None:
         ending: Verdict = DONE

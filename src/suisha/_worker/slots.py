@@ -93,10 +93,10 @@ class Slots:
             first = not self._finished
             self._finished.append(run)
             starting = self._fill()
+        if first:  # Before the next starts, which may be here and now, and may block.
+            io.call(self._crew.guard, self._collect)
         if starting:
             self._start(starting)
-        if first:
-            io.call(self._crew.guard, self._collect)
 
     def withdraw(self, share: Share, unwanted: Callable[[Run], bool]) -> list[Run]:
         """Take back runs that have not started."""
