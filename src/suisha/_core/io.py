@@ -74,7 +74,9 @@ def start_loop(name: str) -> asyncio.AbstractEventLoop:
     loop = new_event_loop()
 
     def serve() -> None:
-        with asyncio.Runner(loop_factory=lambda: loop):  # On the way out it ends what is left.
+        # On the way out the runner ends what is left. That takes a new thread, which early
+        # releases of Python 3.12 refuse while the program exits.
+        with contextlib.suppress(RuntimeError), asyncio.Runner(loop_factory=lambda: loop):
             while True:
                 # A task's sys.exit() also escapes from the loop. Whoever awaits the task gets it.
                 with contextlib.suppress(SystemExit, KeyboardInterrupt):
