@@ -96,3 +96,14 @@ def test_the_app_can_be_imported_by_the_projects_own_package(shop, monkeypatch):
     assert "charge" in shop.suisha("drain", "shop:app")
     monkeypatch.delenv("DJANGO_SETTINGS_MODULE")
     shop.run("-c", "import shop")
+
+
+def test_a_result_is_there_at_once_for_another_process(shop):
+    source = """if True:
+        import suisha
+        from trials.tasks import echo
+        echo.get_result(echo.enqueue().id)
+        theirs = suisha.App().job(name=echo.module_path)(lambda args, kwargs: None)
+        print(echo.get_result(theirs.enqueue([7], {}).id).args)
+    """
+    assert "[7]" in shell(shop, source)

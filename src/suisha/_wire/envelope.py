@@ -73,6 +73,11 @@ def new_id(now: float) -> str:
     return f"{time[:8]}-{time[8:]}-7{noise[:3]}-{variant}{noise[4:7]}-{noise[7:19]}"
 
 
+def is_recent(id: str, now: float) -> bool:
+    """Whether `new_id` could have made it within a few seconds of now."""
+    return new_id(now - 5) < id < new_id(now + 5)
+
+
 def write(
     id: str,
     name: str,

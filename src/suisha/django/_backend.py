@@ -3,6 +3,7 @@
 import importlib
 import sys
 import threading
+import time
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -18,6 +19,8 @@ from .._app.app import App
 from .._app.job import Job
 from .._core import sqs
 from .._core.errors import ConfigError
+from .._core.records import JobRecord
+from .._wire import envelope
 from ._project import app_at
 from ._results import from_record, plain, result_of
 from ._running import function_for
@@ -72,7 +75,7 @@ class Backend(BaseTaskBackend):
         except ConfigError as error:
             raise NotImplementedError(str(error)) from None
         self._app._registry.load()
-        record = self._app.admin.job(str(result_id))
+        record = self._record(str(result_id))
         if not record or record.name not in _tasks:
             raise exceptions.TaskResultDoesNotExist(result_id)
         if record.status == "success" and record.result is None:
@@ -89,6 +92,14 @@ class Backend(BaseTaskBackend):
         except ConfigError as error:
             problems.append(str(error))
         return [checks.Error(text, obj=self.alias, id="suisha.E001") for text in problems]
+
+    def _record(self, id: str) -> JobRecord | None:
+        """Another process may have enqueued it a moment ago, and writes its record behind."""
+        for _ in range(10 * envelope.is_recent(id, time.time())):
+            if record := self._app.admin.job(id):
+                return record
+            time.sleep(0.1)
+        return self._app.admin.job(id)
 
     def _discover(self) -> None:
         """Whatever a view or a `tasks` module can enqueue, with `using(backend=...)` too."""
