@@ -58,8 +58,9 @@ class Storm:
             self._turns = self._turns or self._chance.sample(self._kinds, len(self._kinds))
             blow = self._turns.pop()
             self.blows[blow.__name__] += 1
-            self._next = now + self._chance.uniform(4, 12) / len(self._kinds)
             blow()
+            # From its end, so that Redis is up again before it can next be stopped.
+            self._next = time.monotonic() + self._chance.uniform(4, 12) / len(self._kinds)
 
     def end(self) -> None:
         for _, _, ending in self._endings:
