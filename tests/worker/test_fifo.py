@@ -1,4 +1,5 @@
 import asyncio
+import signal
 import threading
 import time
 from collections import defaultdict
@@ -265,3 +266,23 @@ def test_a_message_whose_lease_is_lost_does_not_start(lab, app, caplog):
         wait_for(lambda: logged(caplog, "lost its lease") and logged(caplog, "cannot be read"))
         time.sleep(5)
     assert runs == []
+
+
+def test_a_reply_that_lay_unread_past_its_lease_starts_nothing(lab, app, project):
+    project.write("""
+        app.queue("q.fifo", visibility=3)
+        app.consumer("q.fifo", name="c")(lambda body: note(body))
+    """)
+    frozen = project.worker()
+    wait_for(lambda: lab.requests().get("ReceiveMessage"))
+    frozen.send_signal(signal.SIGSTOP)
+    app.queue(QUEUE).send("first", group="a")
+    wait_for(lambda: lab.ledger(QUEUE)["received"])
+    other = project.worker()
+    app.queue(QUEUE).send("second", group="a")
+    assert lab.wait_empty(QUEUE, 40)
+    other.kill()
+    frozen.send_signal(signal.SIGCONT)
+    app.queue(QUEUE).send("third", group="a")
+    wait_for(lambda: project.notes("third"))
+    assert project.notes() == [["first"], ["second"], ["third"]]

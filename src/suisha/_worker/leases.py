@@ -18,6 +18,8 @@ from .services import Services
 log = logging.getLogger("suisha")
 
 _DELETE_LINGER = 0.1
+_STALL = 0.5
+"""A longer gap between two ticks means that this process was not running."""
 _CAP_MARGIN = PATIENCE + 2
 """SQS refuses, rather than shortens, a change that passes its 12 hours; a change may be slow."""
 
@@ -34,6 +36,7 @@ class Leases:
         self._crew = crew
         self._held: dict[str, Held] = {}
         self._releasing = 0
+        self._awake_at, self._stall = time.monotonic(), (-math.inf, -math.inf)
         self._last_polls: asyncio.Future[None] | None = None
         self._deletes = Batcher("delete", self._delete_batch, crew, self._outage, _DELETE_LINGER)
         self._changes = Batcher("change visibility", self._change_batch, crew, self._outage)
@@ -49,7 +52,7 @@ class Leases:
     def hold(self, deliveries: list[Delivery], waited: float) -> list[Held]:
         """Take what a poll brought after `waited` seconds, and return those not held already."""
         now, fresh = self._now(), []
-        asked_at, expires_at = now - waited, now + self.seconds
+        asked_at, expires_at = now - waited, now + self.seconds - min(waited, self._time_lost())
         for delivery in deliveries:
             if held := self._held.get(delivery.id):
                 self.check(held)
@@ -63,6 +66,7 @@ class Leases:
 
     def renew_due(self) -> None:
         """Renew with two thirds of the lease left, which is time for a second try."""
+        self._time_lost()
         horizon = self._now() + self.seconds * 2 / 3
         for held in self._held.values():
             if held.expires_at < horizon and self.check(held) and not held.renewal:
@@ -149,6 +153,14 @@ class Leases:
         """Hand-backs wait for `last_polls`, each of which would receive the messages once more."""
         self._last_polls = last_polls
         self._deletes.stop_lingering()
+
+    def _time_lost(self) -> float:
+        """Since the start of a stall that has just ended: a reply may have lain unread so long."""
+        now = time.monotonic()
+        if now - self._awake_at > _STALL:
+            self._stall = self._awake_at, now
+        self._awake_at, (began, ended) = now, self._stall
+        return now - began if now - ended < _STALL else 0
 
     def _renew(self, held: Held) -> None:
         seconds, began = min(self.seconds, self.time_left(held)), self._now()
