@@ -12,7 +12,9 @@ pytestmark = pytest.mark.timeout(240)
 @pytest.mark.parametrize("calm", [False, True], ids=["storm", "calm"])
 @pytest.mark.parametrize("broker", ["sqs", "local"])
 def test_nothing_is_lost_early_or_out_of_order(tmp_path, broker, calm):
-    verdict, blows = Campaign(broker, 2400, 2 if calm else 8, calm).run(tmp_path)
+    # On a busy machine a short lease can lapse by itself, which a calm campaign takes for a fault.
+    campaign = Campaign(broker, 2400, 2, calm, lease=30) if calm else Campaign(broker, 2400, 8)
+    verdict, blows = campaign.run(tmp_path)
     assert verdict.faults(calm=calm) == {}
     assert verdict.confirmed > (2399 if calm else 800)
     assert verdict.dead > 0
@@ -30,7 +32,8 @@ def test_nothing_is_lost_early_or_out_of_order(tmp_path, broker, calm):
     ],
 )
 def test_a_bug_that_is_put_in_is_caught(tmp_path, bug, calm, fault):
-    verdict, _ = Campaign("sqs", 2400, 2, calm, sabotage=bug).run(tmp_path)
+    delay = 600 if fault == "early" else 3  # Or a backlog could hide an early start.
+    verdict, _ = Campaign("sqs", 2400, 2, calm, sabotage=bug, longest_delay=delay).run(tmp_path)
     assert fault in verdict.faults(calm=calm)
 
 

@@ -15,7 +15,7 @@ from sqslab import Lab
 
 from . import audit, notes
 from .fleet import Fleet
-from .jobs import ATTEMPTS, QUEUES
+from .jobs import ATTEMPTS, LEASE, QUEUES
 from .storm import Storm
 
 _PRODUCERS = 4
@@ -31,6 +31,8 @@ class Campaign:
     calm: bool = False
     seed: int = 1
     sabotage: str = ""
+    lease: int = LEASE
+    longest_delay: int = 3
 
     def run(self, folder: Path) -> tuple[audit.Verdict, Counter[str]]:
         """The verdict, and how often each blow fell."""
@@ -60,7 +62,9 @@ class Campaign:
     def _produce(self, fleet: Fleet, storm: Storm | None) -> None:
         share = self.jobs // _PRODUCERS
         producers = [
-            fleet.start("soak.producer", self.seed, share * n, share, self.seconds)
+            fleet.start(
+                "soak.producer", self.seed, share * n, share, self.seconds, self.longest_delay
+            )
             for n in range(_PRODUCERS)
         ]
         while None in [each.poll() for each in producers] or (storm and not storm.has_tried_all):
@@ -80,6 +84,7 @@ class Campaign:
             "NO_PROXY": "*",
             "SUISHA_BROKER": "sqs" if redis else f"local:{folder}",
             "SUISHA_STORE": redis.url if redis else "",
+            "SOAK_LEASE": str(self.lease),
             "SOAK_MAX_DELAY": "1",
             "SOAK_SABOTAGE": self.sabotage,
         }

@@ -19,7 +19,7 @@ _SECONDS = {"quick": 0, "slow": LEASE * 1.5}
 sqs.MAX_DELAY = int(os.getenv("SOAK_MAX_DELAY", sqs.MAX_DELAY))
 sabotage.apply(os.getenv("SOAK_SABOTAGE"))
 app = App(retry=Retry(attempts=ATTEMPTS, delay=_BACKOFF, max_delay=_BACKOFF, jitter=0))
-events = [app.queue(name, visibility=LEASE) for name in QUEUES][-1]
+events = [app.queue(name, visibility=int(os.getenv("SOAK_LEASE", LEASE))) for name in QUEUES][-1]
 
 
 @dataclass

@@ -26,7 +26,7 @@ def send_and_note(send: Callable[[], object], facts: Sequence[tuple[int, str, fl
             notes.write("confirmed" if position in sent else "refused", *fact)
 
 
-def send_round(numbers: range, name: str, chance: random.Random) -> None:
+def send_round(numbers: range, name: str, longest_delay: int, chance: random.Random) -> None:
     """Seven in ten are standard jobs, two are FIFO jobs, and one is a plain message."""
     calls, facts, events = [], [], []
     for number in numbers:
@@ -40,7 +40,7 @@ def send_round(numbers: range, name: str, chance: random.Random) -> None:
             facts.append((number, group, 0.0, f"{in_place} in place"))
         else:
             [job] = chance.choices([jobs.plain, jobs.awaited, jobs.guarded], [9, 9, 2])
-            delay = chance.uniform(0.1, 3) if chance.random() < 0.1 else 0
+            delay = chance.uniform(0.1, longest_delay) if chance.random() < 0.1 else 0
             calls.append(job.using(delay=delay).prepare(number, kind))
             facts.append((number, "", time.time() + delay, kind))
     send_and_note(partial(jobs.app.enqueue_many, calls), facts)
@@ -48,11 +48,16 @@ def send_round(numbers: range, name: str, chance: random.Random) -> None:
     send_and_note(partial(jobs.events.send_many, events), facts)
 
 
-def main(seed: int, first: int, count: int, seconds: float) -> None:
+def main(seed: int, first: int, count: int, seconds: float, longest_delay: int) -> None:
     chance, began = random.Random(f"{seed}:{first}"), time.monotonic()
     for done in range(0, count, _ROUND):
         time.sleep(max(began + seconds * done / count - time.monotonic(), 0))
-        send_round(range(first + done, first + min(done + _ROUND, count)), f"p{first}", chance)
+        send_round(
+            range(first + done, first + min(done + _ROUND, count)),
+            f"p{first}",
+            longest_delay,
+            chance,
+        )
 
 
 if __name__ == "__main__":
