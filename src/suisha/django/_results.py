@@ -46,9 +46,9 @@ def from_record(task: Any, record: JobRecord) -> Any:
     given = record.arguments if isinstance(record.arguments, dict) else {}
     attempts, errors = record.attempts, [_error_of(each) for each in record.attempts if each.error]
     if record.status == "cancelled":
-        errors.append(_error("suisha.JobCancelled", "The job was cancelled."))
+        errors.append(task_error("suisha.JobCancelled", "The job was cancelled."))
     elif record.status == "failed" and not errors:
-        errors.append(_error("suisha.JobFailed", record.error or ""))
+        errors.append(task_error("suisha.JobFailed", record.error or ""))
     result = result_of(
         task,
         record.id,
@@ -73,8 +73,8 @@ def _error_of(attempt: Attempt) -> Any:
     guesses = [
         f"{module.__name__}.{name}" for module in (builtins, suisha) if hasattr(module, name)
     ]
-    return _error([*paths[-1:], *guesses, "builtins.Exception"][0], text)
+    return task_error([*paths[-1:], *guesses, "builtins.Exception"][0], text)
 
 
-def _error(path: str, traceback: str) -> Any:
+def task_error(path: str, traceback: str) -> Any:
     return base.TaskError(exception_class_path=path, traceback=traceback)

@@ -12,7 +12,7 @@ from django.utils import timezone
 from .._core import outcomes
 from .._core.retry import Reject, Retry
 from .._worker.context import current
-from ._results import amend, plain, result_of
+from ._results import amend, plain, result_of, task_error
 from ._tasks import base, signals
 
 
@@ -81,7 +81,7 @@ class _Attempt:
         if outcomes.after_error(error, self.result.attempts, retry, 0).kind is outcomes.Kind.DEAD:
             path = f"{type(error).__module__}.{type(error).__qualname__}"
             trace = "".join(traceback.format_exception(error))
-            errors = [base.TaskError(exception_class_path=path, traceback=trace)]
+            errors = [task_error(path, trace)]
             self._finish(base.TaskResultStatus.FAILED, errors=errors)
 
     def _finish(self, status: object, **fields: Any) -> None:

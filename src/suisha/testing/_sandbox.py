@@ -46,7 +46,7 @@ class Sandbox:
     @property
     def queues(self) -> list[str]:
         """All that the app names, or has sent to."""
-        return [*self.wiring.registry.known_queues(), *self.wiring.addresses]
+        return list(dict.fromkeys([*self.wiring.registry.known_queues(), *self.wiring.addresses]))
 
     def plan(self) -> Plan:
         """With every handler in this process, and no chance in its waits."""
