@@ -70,6 +70,7 @@ __all__ = [
 
 if TYPE_CHECKING:
     from . import aws
+    from . import celery as celery
     from . import django as django
     from . import testing as testing
     from . import web as web
@@ -93,6 +94,7 @@ else:
     # A cold start pays for every module, so those that not every program needs load when named.
     _HOMES = {
         "aws": ".aws",
+        "celery": ".celery",
         "django": ".django",
         "testing": ".testing",
         "web": ".web",

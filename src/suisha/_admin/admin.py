@@ -133,19 +133,19 @@ class Admin:
 
     def pause(self, queue: str) -> None:
         """Have every worker and stream stop taking its messages. What is running finishes."""
-        io.run(self._records.pause(checks.queue_name(queue), paused=True))
+        io.run(self._records.pause(self._setup.queue_name(queue), paused=True))
 
     async def apause(self, queue: str) -> None:
         """The async form of `pause`."""
-        await io.arun(self._records.pause(checks.queue_name(queue), paused=True))
+        await io.arun(self._records.pause(self._setup.queue_name(queue), paused=True))
 
     def resume(self, queue: str) -> None:
         """Lets workers take messages from a paused queue again."""
-        io.run(self._records.pause(checks.queue_name(queue), paused=False))
+        io.run(self._records.pause(self._setup.queue_name(queue), paused=False))
 
     async def aresume(self, queue: str) -> None:
         """The async form of `resume`."""
-        await io.arun(self._records.pause(checks.queue_name(queue), paused=False))
+        await io.arun(self._records.pause(self._setup.queue_name(queue), paused=False))
 
     def is_paused(self, queue: str) -> bool:
         """Returns whether the queue is paused."""

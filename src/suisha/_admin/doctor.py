@@ -7,7 +7,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from .._core import outcomes, sqs
+from .._core import io, outcomes, sqs
 from .._core.errors import BrokerError, StoreError
 from .._core.specs import Plan, QueueSpec
 from .._core.sqs import QueueInfo
@@ -19,7 +19,6 @@ _PATIENCE = 3
 _WORST_SKEW = 5
 _LONG_VISIBILITY = 6 * 900
 """What the longest Lambda function needs."""
-_CREATE = "Run: suisha queues create"
 
 
 class Finding(Struct, frozen=True):
@@ -32,7 +31,10 @@ class Finding(Struct, frozen=True):
 
 
 async def examine(plan: Plan, services: Services) -> list[Finding]:
-    return [f async for f in _broker(plan, services)] + await _store(plan, services)
+    found = [f async for f in _broker(plan, services)] + await _store(plan, services)
+    for extension in services.extensions:
+        found += [Finding(*each) for each in await io.offload(extension.examine)]  # type: ignore[arg-type]
+    return found
 
 
 async def _broker(plan: Plan, services: Services) -> AsyncIterator[Finding]:
@@ -104,13 +106,14 @@ async def _queue(
     except BrokerError as error:
         yield "problem", str(error)
         return
-    for each in _settings(queue, info, dead, plan.most_attempts(queue.name)):
+    for each in _settings(queue, info, dead, plan):
         yield each
 
 
 def _settings(
-    queue: QueueSpec, info: QueueInfo, dead: QueueInfo | None, attempts: int
+    queue: QueueSpec, info: QueueInfo, dead: QueueInfo | None, plan: Plan
 ) -> Iterator[tuple[str, str]]:
+    attempts = plan.most_attempts(queue.name)
     if queue.blocks and info.max_receives:
         yield (
             "problem",
@@ -119,7 +122,8 @@ def _settings(
     elif not queue.blocks and not dead:
         yield (
             "problem",
-            f"It has no dead-letter queue, so failures keep coming back. {_CREATE}",
+            "It has no dead-letter queue, so failures keep coming back. "
+            f"Run: {plan.create_command}",
         )
     elif info.max_receives and info.max_receives <= attempts + outcomes.GIVE_UP_AT:
         tight = info.max_receives <= attempts + outcomes.SUSPECT_AFTER
@@ -135,7 +139,8 @@ def _settings(
             f"Its dead letters are kept for {span(dead.retention)}, and one that SQS moves keeps "
             f"its age, so may expire on arrival. Set their MessageRetentionPeriod to {most}.",
         )
-    if (visibility := max(info.visibility, queue.visibility or 0)) > _LONG_VISIBILITY:
+    visibility = max(info.visibility, queue.visibility or 0)
+    if visibility > max(_LONG_VISIBILITY, queue.foreign_visibility or 0):
         yield (
             "warning",
             f"Its visibility timeout is {span(visibility)}, and a crash can hide messages for that "

@@ -51,11 +51,12 @@ class QueueRecord(Struct, frozen=True, kw_only=True):
 
 
 def layout_of(queue: QueueSpec, attempts: int) -> QueueInfo:
+    visibility = queue.foreign_visibility or queue.visibility or 30
     if queue.blocks:  # A redrive policy would move the blocking message aside.
-        return QueueInfo(queue.visibility or 30, _LONGEST_RETENTION)
+        return QueueInfo(visibility, _LONGEST_RETENTION)
     # SQS's own redrive is a last resort: Suisha gives up first, and says why.
     receives = min(max(100, 2 * (attempts + outcomes.GIVE_UP_AT)), _SQS_MOST_RECEIVES)
-    return sqs.dead_letter_layout(sqs.name_in(queue.address), queue.visibility or 30, receives)
+    return sqs.dead_letter_layout(sqs.name_in(queue.address), visibility, receives)
 
 
 async def survey(plan: Plan, prefix: str, services: Services) -> list[QueueRecord]:

@@ -16,12 +16,12 @@ from .._stores.broadcasts import CANCEL, SUPERSEDED
 from .._stores.entries import bucket_in
 from .._stores.protocol import Stored
 from .._stores.storage import UNIQUE_LIFE, Storage, succeeds
-from .._wire import envelope
+from .._wire import envelope, kombu
 from .claims import Claims, Ending, to_its_end
 from .dead_letters.actions import DeadLetters
 from .dead_letters.letters import Filter
 from .dead_letters.removing import UNTIL_WORKERS_HAVE_HEARD, Redrive, Sweep
-from .decoding import head_in, is_cancelled_by_hand, record
+from .decoding import detail_in, head_in, is_cancelled_by_hand, record
 from .records import Records
 from .setup import Setup
 
@@ -178,13 +178,16 @@ def _overtaken(id: str, now: Stored | None) -> str:
 
 def _is_whole(stored: Stored) -> bool:
     head = head_in(stored)
-    return not head.altered and head.arguments is not None
+    return bool(detail_in(stored).message) or (not head.altered and head.arguments is not None)
 
 
 def _has_died(id: str, stored: Stored) -> bool:
     """A job that was cancelled just as it failed has a dead letter too."""
     job = record(id, stored)
-    return "failed" in (job.status, *(attempt.outcome for attempt in job.attempts[-1:]))
+    return not detail_in(stored).message and "failed" in (
+        job.status,
+        *(attempt.outcome for attempt in job.attempts[-1:]),
+    )
 
 
 def _ending(id: str, stored: Stored) -> Ending:
@@ -195,14 +198,18 @@ def _old_copies(id: str, stored: Stored) -> list[str]:
     """Names the copies to supersede: a cancelled message, and the dead letter one generation
     later."""
     old = entries.generation_in(stored.rank)
-    return [f"{SUPERSEDED}{n}:{id}" for n in (old, old + 1)]
+    task = kombu.read(detail_in(stored).message)
+    return [f"{SUPERSEDED}{n}:{task.lineage if task else id}" for n in (old, old + 1)]
 
 
 def _message(id: str, stored: Stored, generation: int, address: str, now: float) -> Outgoing:
     head, name = head_in(stored), bucket_in(stored.bucket).name
+    dedup = os.urandom(16).hex() if sqs.is_fifo(address) else None
+    if task := kombu.read(message := detail_in(stored).message):
+        body = task.rewritten(message, now, {}, generation=generation)
+        return Outgoing(body, group=head.group, dedup=dedup)
     extras = envelope.Extras(
         generation=generation, headers=dict(head.headers or {}), exact=head.exact
     )
-    dedup = os.urandom(16).hex() if sqs.is_fifo(address) else None
     payload, caller = head.arguments or "", head.caller or "retry"
     return job_message(id, name, payload, caller, now, extras, head.group, dedup)

@@ -27,6 +27,9 @@ class Setup(Protocol):
     @property
     def sdk(self) -> "Sdk": ...
 
+    def queue_name(self, name: str) -> str:
+        """Returns the name, or raises `ConfigError` if no queue of this app could have it."""
+
     def storage(self, feature: str) -> "Storage":
         """Raises `ConfigError` if the app has no store."""
 

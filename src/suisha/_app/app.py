@@ -163,7 +163,7 @@ class App(Declarations):
         from .._worker.modes.worker import Worker
 
         return Worker(
-            self._preparer(queues),
+            self._preparer(queues, concurrency),
             checks.count("concurrency", concurrency),
             max(checks.seconds("grace", grace), 2),
         )
@@ -212,7 +212,7 @@ class App(Declarations):
         from .._worker.modes.aws_lambda import LambdaHandler
 
         invoker = LambdaHandler(
-            self._preparer(queues),
+            self._preparer(queues, None),
             checks.count("concurrency", concurrency),
             partial_batch,
             None if margin is None else checks.seconds("margin", margin),
@@ -240,16 +240,14 @@ class App(Declarations):
         """The async form of `close`."""
         await self._wiring.atend(close=True)
 
-    def _preparer(self, queues: Iterable[str] | None) -> Callable[[], tuple[Plan, Services]]:
+    def _preparer(
+        self, queues: Iterable[str] | None, concurrency: int | None
+    ) -> Callable[[], tuple[Plan, Services]]:
         """Return a function that makes the plan, so handlers may be declared until work begins."""
         names = None if queues is None else checks.names("queues", queues)
         if names == []:
             raise ConfigError("queues is empty. Leave it out to work on all queues with handlers.")
-        wiring = self._wiring
-        return lambda: (
-            self._registry.plan_work(names, wiring.settings),
-            wiring.services,
-        )
+        return lambda: self._wiring.prepare(names, concurrency)
 
     def _drain(
         self,
@@ -261,7 +259,7 @@ class App(Declarations):
     ) -> Drain:
         from .._worker.modes.drain import Drain
 
-        return Drain(self._preparer(queues), concurrency, budget, margin, max_messages)
+        return Drain(self._preparer(queues, concurrency), concurrency, budget, margin, max_messages)
 
     def _bulk(self) -> Bulk[PreparedJob, JobHandle[Any]]:
         from .job import bulk_of

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Iterable
 from contextlib import asynccontextmanager, contextmanager
 from types import FrameType
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -19,6 +19,9 @@ from .._core.specs import HandlerSpec, Plan, QueueSpec, Wrapper
 from .._telemetry import tracing
 from .._telemetry.events import Hook
 from .settings import Settings
+
+if TYPE_CHECKING:
+    from .._worker.services import Extension
 
 log = logging.getLogger("suisha")
 
@@ -51,6 +54,7 @@ class Registry(Struct):
     header_makers: list[Callable[[], Any]] = []
     lifespan: Wrapper | None = None
     framework: Framework | None = None
+    extensions: "list[Extension]" = []
     deferred_checks: list[Callable[[], None]] = []
     """Checks of types that were not defined yet when their handler was declared."""
     modules: dict[str, None] = {}
@@ -126,6 +130,8 @@ class Registry(Struct):
                 ) from None
         if self.framework:
             self.framework.discover()
+        for extension in self.extensions:
+            extension.load()
         for check in self.deferred_checks:
             check()
 
@@ -138,7 +144,11 @@ class Registry(Struct):
 
     def located(self, name: str, settings: Settings) -> QueueSpec:
         """Returns the queue with its own address and that of its dead-letter queue filled in."""
-        queue = self.queues.get(name) or QueueSpec(name=checks.queue_name(name))
+        foreign = settings.peer and settings.peer.queue(name)
+        queue = self.queues.get(name) or foreign or QueueSpec(name=checks.queue_name(name))
+        if foreign:
+            shared = {"foreign_visibility": foreign.foreign_visibility}
+            queue = replace(queue, read_foreign=foreign.read_foreign, **shared)
         address = settings.address(name)
         dead_letters = queue.dead_letters and settings.address(queue.dead_letters)
         if dead_letters and sqs.is_fifo(dead_letters) != sqs.is_fifo(address):
@@ -155,6 +165,7 @@ class Registry(Struct):
         )
 
     def plan(self, names: Iterable[str], settings: Settings) -> Plan:
+        naming_app = f" --app {settings.target}"
         return Plan(
             queues=[self.located(name, settings) for name in names],
             retry=self.retry,
@@ -162,6 +173,7 @@ class Registry(Struct):
             consumers=[self._at_home(consumer, settings) for consumer in self.consumers],
             middleware=[*_spans(), *self.middleware],
             lifespan=self.lifespan,
+            create_command=f"suisha queues create{naming_app if settings.target else ''}",
         )
 
     def plan_work(self, names: list[str] | None, settings: Settings) -> Plan:
@@ -180,7 +192,7 @@ class Registry(Struct):
             if handler.cron or handler.guard:
                 option = "cron" if not handler.guard else "once" if handler.guard.once else "limit"
                 settings.need_store(f'"{handler.name}" has {option}, which')
-        return replace(self.plan(names or handled, settings), is_whole_app=not names)
+        return self.plan(names or handled, settings)
 
     def _at_home(self, handler: HandlerSpec, settings: Settings) -> HandlerSpec:
         """A child process must be set up as its worker is, even where a flag chose the broker."""

@@ -4,7 +4,7 @@ import asyncio
 import atexit
 import contextlib
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from concurrent.futures import Future
 from functools import cache, partial
 from typing import TYPE_CHECKING
@@ -17,9 +17,10 @@ from .._core.clock import Clock
 from .._core.outage import Outage
 from .._producer.producer import Producer
 from .._producer.sender import Sender
-from .._telemetry.events import Event, Events, Hook
+from .._telemetry.events import Event, Events
 from .._worker.services import Services
-from .settings import Given, Settings
+from .registry import Registry
+from .settings import Access, Given, Settings
 
 if TYPE_CHECKING:
     from .._brokers.payloads import Payloads
@@ -40,13 +41,15 @@ class Runtime:
         broker: Broker,
         payloads: "Payloads | None",
         storage: "Storage | None",
-        hooks: Mapping[str, Sequence[Hook]],
+        registry: Registry,
         clock: Clock,
     ) -> None:
-        events = Events(hooks)
+        events = Events(registry.hooks)
         outage = Outage(lambda error: events.emit(Event(status="broker_error", error=error)))
         sender = Sender(broker, outage, payloads)
-        self._services = Services(broker, sender, outage, events, clock, storage)
+        self._services = Services(
+            broker, sender, outage, events, clock, storage, registry.extensions
+        )
         self._producer = Producer(sender, events, storage)
         self._is_in_use = False
 
@@ -80,6 +83,8 @@ class Runtime:
         services = self._services
         if host := services.standing_host:
             await asyncio.wrap_future(host.close())
+            for extension in services.extensions:
+                await io.offload(extension.close)
         # This comes before the flush, so that a use too late for the flush marks it in use again.
         _in_use.discard(self)
         self._is_in_use = False
@@ -99,12 +104,10 @@ def _close_all() -> None:
                 stack.callback(runtime.at_exit)
 
 
-def start(
-    given: Given, settings: Settings, hooks: Mapping[str, Sequence[Hook]], clock: Clock
-) -> Runtime:
+def start(given: Given, settings: Settings, registry: Registry, clock: Clock) -> Runtime:
     sdk = cache(partial(_sdk, given))
     broker, payloads = _broker(settings, sdk, clock), _payloads(settings, sdk)
-    runtime = Runtime(broker, payloads, _storage(given, settings, clock), hooks, clock)
+    runtime = Runtime(broker, payloads, _storage(given, settings, clock), registry, clock)
     _owners[runtime] = os.getpid()
     return runtime
 
@@ -115,7 +118,9 @@ def start(
 def _sdk(given: Given) -> "Sdk":
     from .._transport.sdk import Sdk
 
-    return Sdk(given.session, given.region, given.endpoint_url)
+    peers = given.peer.access()[0] if given.peer else Access(None, None, None)
+    session, region = given.session or peers.session, given.region or peers.region
+    return Sdk(session, region, given.endpoint_url or peers.endpoint_url)
 
 
 def _broker(settings: Settings, sdk: Callable[[], "Sdk"], clock: Clock) -> Broker:
@@ -124,8 +129,10 @@ def _broker(settings: Settings, sdk: Callable[[], "Sdk"], clock: Clock) -> Broke
 
         return LocalBroker(settings.folder, clock)
     from .._brokers.sqs import SqsBroker
+    from .._transport.sdk import Sdk
 
-    return SqsBroker(sdk())
+    own = settings.peer.access()[1] if settings.peer else {}
+    return SqsBroker(sdk(), {q: Sdk(a.session, a.region, a.endpoint_url) for q, a in own.items()})
 
 
 def _payloads(settings: Settings, sdk: Callable[[], "Sdk"]) -> "Payloads | None":

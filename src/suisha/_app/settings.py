@@ -4,12 +4,13 @@ import logging
 import os
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Protocol
 
 from msgspec import Struct
 
 from .._core import checks, sqs
 from .._core.errors import ConfigError
+from .._core.specs import QueueSpec
 
 log = logging.getLogger("suisha")
 
@@ -20,6 +21,29 @@ _PLATFORMS = {
     "KUBERNETES_SERVICE_HOST": "on Kubernetes",
 }
 _ADDRESS = re.compile(r"(arn:[\w-]+:sqs:[\w-]+:\d+:|https?://[^/\s]+/(\S+/)?)?[^/:]+")
+
+
+class Access(Struct, frozen=True):
+    """Where SQS is, and the botocore session that has the credentials for it."""
+
+    session: Any
+    region: str | None
+    endpoint_url: str | None
+
+
+class Peer(Protocol):
+    """Another library that shares the app's queues, and whose settings say how to reach them."""
+
+    name: str
+
+    def access(self) -> tuple[Access, Mapping[str, Access]]:
+        """Return the usual access, and by address that of each queue which has its own."""
+
+    def queue(self, name: str) -> QueueSpec | None:
+        """Return the queue with its address, or None if it is not that library's."""
+
+    def arguments(self, task: str, body: str) -> dict[str, Any]:
+        """Return, by name, the arguments with which that message calls the task."""
 
 
 class Given(Struct, kw_only=True):
@@ -35,6 +59,9 @@ class Given(Struct, kw_only=True):
     endpoint_url: str | None
     session: Any
     broker_flag: str | None = None
+    target: str | None = None
+    """How the command line named the app."""
+    peer: Peer | None = None
 
     def __repr__(self) -> str:
         return "<Given>"  # The store's URL may hold a password.
@@ -66,6 +93,8 @@ class Settings(Struct, frozen=True):
     store: str | None
     """A Redis URL, or a folder's absolute path."""
     broker_flag: str | None
+    target: str | None = None
+    peer: Peer | None = None
 
     def __repr__(self) -> str:
         return "<Settings>"
@@ -80,6 +109,8 @@ class Settings(Struct, frozen=True):
 
     def address(self, queue: str) -> str:
         """Return a queue's address: its entry in `queue_urls`, or else its prefixed name."""
+        if self.peer and queue not in self.urls and (found := self.peer.queue(queue)):
+            return found.address
         return self.urls.get(queue) or checks.queue_name(self.prefix + queue)
 
 
@@ -92,15 +123,22 @@ def resolve(given: Given, sandbox: str | None = None) -> Settings:
     location = os.getenv("SUISHA_LARGE_PAYLOADS", "").strip() if location is None else location
     payloads = _bucket_and_prefix("SUISHA_LARGE_PAYLOADS", location)
     if sandbox:
-        return Settings(sandbox, prefix, urls, payloads, sandbox, None)
-    broker = _chosen_broker(given)
-    if broker == "sqs":
-        return Settings(None, prefix, urls, payloads, _store(given, None), given.broker_flag)
+        return Settings(sandbox, prefix, urls, payloads, sandbox, None, peer=given.peer)
+    broker, origin = _chosen_broker(given), (given.broker_flag, given.target, given.peer)
+    if given.peer:
+        given.peer.access()  # It refuses any other broker.
+        if broker not in (None, "sqs"):
+            raise ConfigError(
+                f'The broker is set to "{broker}", but {given.peer.name} sends to SQS. Leave '
+                "--broker, SUISHA_BROKER and App(broker=...) out, or use the test harness."
+            )
+    if given.peer or broker == "sqs":
+        return Settings(None, prefix, urls, payloads, _store(given, None), *origin)
     folder = _folder(broker or "local")
     if broker is None:
         _refuse_to_default(urls)
         log.warning("No broker is set, so messages stay on this machine, in %s", folder)
-    return Settings(folder, prefix, urls, payloads, _store(given, folder), given.broker_flag)
+    return Settings(folder, prefix, urls, payloads, _store(given, folder), *origin)
 
 
 def _folder(value: str) -> str:

@@ -6,7 +6,9 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from .._core import io
+from msgspec.structs import replace
+
+from .._core import checks, io
 from .._core.clock import Clock
 from .._core.errors import ConfigError
 from .._core.specs import HOMES, HandlerSpec, Home, Plan
@@ -42,6 +44,10 @@ class Wiring:
             self.addresses[queue] = self.settings.address(queue)
         return self.addresses[queue]
 
+    def queue_name(self, name: str) -> str:
+        peer = self.given.peer
+        return name if peer and peer.queue(name) else checks.queue_name(name)
+
     @contextlib.contextmanager
     def diverted(
         self, settings: Settings, clock: Clock, start: Callable[[], "Runtime"]
@@ -52,7 +58,10 @@ class Wiring:
         self.runtime, self.addresses = io.PerProcess(start), {}
         self.diversion = object()
         try:
-            yield
+            with contextlib.ExitStack() as stack:
+                for extension in self.registry.extensions:
+                    stack.enter_context(extension.in_harness())
+                yield
         finally:
             self.__dict__ = own
 
@@ -77,6 +86,16 @@ class Wiring:
     def plan(self, queues: Iterable[str] | None = None) -> Plan:
         self.registry.load()
         return self.registry.plan(queues or self.registry.known_queues(), self.settings)
+
+    def prepare(self, queues: list[str] | None, concurrency: int | None) -> tuple[Plan, "Services"]:
+        """Get ready to work on those queues, or by default on all that have handlers."""
+        chosen = queues
+        if self.registry.extensions:
+            self.registry.load()
+            for extension in self.registry.extensions:
+                chosen = extension.open(chosen, concurrency)
+        plan = self.registry.plan_work(chosen, self.settings)
+        return replace(plan, is_whole_app=not queues), self.services
 
     def home_for(
         self, executor: str, function: Callable[..., object], queue: str, name: str
@@ -118,4 +137,4 @@ class Wiring:
     def _start(self) -> "Runtime":
         from .runtime import start
 
-        return start(self.given, self.settings, self.registry.hooks, self.clock)
+        return start(self.given, self.settings, self.registry, self.clock)

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
@@ -32,15 +32,18 @@ _encode = msgspec.json.Encoder().encode
 
 
 class _Place(NamedTuple):
+    client: Client
     region: Region
     name: str
     url: str = ""
 
 
 class SqsBroker:
-    def __init__(self, sdk: Sdk) -> None:
+    def __init__(self, sdk: Sdk, own: Mapping[str, Sdk] | None = None) -> None:
+        """`own` has, by address, each queue that is reached with credentials of its own."""
         self.sdk = sdk
         self._client = Client(sdk)
+        self._own = {queue: Client(each) for queue, each in (own or {}).items()}
         self._places: dict[str, _Place] = {}
         self._locating: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._settled_at: dict[str, float] = {}
@@ -83,7 +86,10 @@ class SqsBroker:
         return _errors(reply, len(changes))
 
     async def describe(self, queue: str) -> QueueInfo:
-        return shapes.queue_info(await self.attributes(queue))
+        info = shapes.queue_info(await self.attributes(queue))
+        if info.dead_letters and queue in self._own:
+            self._own.setdefault(info.dead_letters, self._own[queue])
+        return info
 
     async def depth(self, queue: str) -> Depth:
         attributes = await self.attributes(queue)
@@ -113,7 +119,7 @@ class SqsBroker:
             await self.attributes(queue)
 
     async def queues(self, prefix: str) -> list[str]:
-        place, names = _Place(await self._client.region(None), "*"), []
+        place, names = _Place(self._client, await self._client.region(None), "*"), []
         request: dict[str, Any] = {"QueueNamePrefix": prefix, "MaxResults": 1000}
         while True:
             reply = await self._call(place, "ListQueues", request)
@@ -134,10 +140,11 @@ class SqsBroker:
         return f"SQS in {', '.join(sorted(named))}"
 
     async def close(self) -> None:
-        await self._client.close()
+        for client in {self._client, *self._own.values()}:
+            await client.close()
 
     async def _create(self, name: str, attributes: dict[str, str]) -> None:
-        place = _Place(await self._client.region(None), name)
+        place = _Place(self._client, await self._client.region(None), name)
         request = {"QueueName": name, "Attributes": attributes}
         create = partial(self._call, place, "CreateQueue", request)
         try:
@@ -164,7 +171,7 @@ class SqsBroker:
             _TIMEOUT + request.get("WaitTimeSeconds", 0) + len(body) // _SLOWEST_BYTES_A_SECOND
         )
         try:
-            reply = await self._client.call(place.region, action, body, timeout)
+            reply = await place.client.call(place.region, action, body, timeout)
             return shapes.decode_reply(reply or b"{}")
         except BrokerError as error:
             raise _explained(error, place, action) from error.__cause__
@@ -187,7 +194,8 @@ class SqsBroker:
         Only a bare name costs a request. The host in a given URL is read but never contacted.
         """
         name, _, region, account = locate(queue)
-        place = _Place(await self._client.region(region), name)
+        client = self._own.get(queue, self._client)
+        place = _Place(client, await client.region(region), name)
         if queue.startswith("arn:"):
             return place._replace(url=f"{place.region.url.rstrip('/')}/{account}/{name}")
         if name != queue:

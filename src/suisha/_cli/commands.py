@@ -7,11 +7,30 @@ import typer
 from typer.core import TyperGroup
 
 from .._telemetry.formats import show_logs
-from . import checking, dead, jobs, loading, progress, queues, sending, stopping, web, worker
-from .options import AppArgument, Broker, Concurrency, Queues
+from . import (
+    checking,
+    dead,
+    jobs,
+    loading,
+    progress,
+    queues,
+    sending,
+    stopping,
+    web,
+    worker,
+    working,
+)
+from .options import AppArgument, Broker, Concurrency, LogLevel, Pool, Queues
 
 
 class _Commands(TyperGroup):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        if args and args[0].startswith(("-A", "--app")):
+            raise typer.BadParameter(
+                "Name the app after the command, as in: suisha worker proj.celery:app", ctx
+            )
+        return super().parse_args(ctx, args)
+
     def invoke(self, ctx: Any) -> Any:
         """Run a command, and give a hint if the app was named in the wrong way.
 
@@ -41,7 +60,8 @@ cli = typer.Typer(
 cli.add_typer(queues.cli, name="queues")
 cli.add_typer(jobs.cli, name="jobs")
 cli.add_typer(dead.cli, name="dead")
-for command in (worker.worker, sending.enqueue, sending.send, checking.doctor, checking.infra):
+cli.command(cls=worker.Command)(worker.worker)
+for command in (sending.enqueue, sending.send, checking.doctor, checking.infra):
     cli.command()(command)
 cli.command()(web.web)
 
@@ -50,18 +70,20 @@ cli.command()(web.web)
 def drain(
     app: AppArgument = None,
     queue: Queues = None,
-    concurrency: Concurrency = 10,
+    concurrency: Concurrency = None,
     budget: Annotated[float, typer.Option(min=0.1, help="Seconds that it may take.")] = 240,
     max_messages: Annotated[
         int | None, typer.Option(min=1, help="Stop after handling this many.")
     ] = None,
+    loglevel: LogLevel = None,
+    pool: Pool = None,
     broker: Broker = None,
 ) -> None:
     """Run the app's handlers until the queues are empty or the time is up."""
     stopping.exit_on_signals()
-    draining = loading.load(app, broker)._drain(
-        queue or None, concurrency, budget, None, max_messages
-    )
+    loaded = loading.load(app, broker)
+    size = working.configure(loaded, concurrency, pool, loglevel)
+    draining = loaded._drain(working.queues_in(queue), size, budget, None, max_messages)
     with progress.shown(draining):
         show_logs()
         report = draining.run()

@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import nullcontext
+from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
 
@@ -26,7 +27,7 @@ def load(target: str | None, broker: str | None, *, optional: bool = False) -> A
     if not target and not optional:
         raise NoApp("Name the app as module:name, as in shop.jobs:app, or set SUISHA_APP.")
     app = _find(target.strip()) if target else App()
-    app._wiring.given.broker_flag = broker
+    app._wiring.given.broker_flag, app._wiring.given.target = broker, target
     return app
 
 
@@ -34,18 +35,37 @@ def _find(target: str) -> App:
     module_name, _, name = target.partition(":")
     module = _import(module_name, name or "app")
     apps = [key for key, value in vars(module).items() if isinstance(value, App)]
-    if not name and len(apps) == 1:
+    apps = apps or [key for key, value in vars(module).items() if _is_celery(value)]
+    if not name and len({id(getattr(module, key)) for key in apps}) == 1:
         name = apps[0]
     found = getattr(module, name, None)
     if isinstance(found, App):
         return found
+    if _is_celery(found):
+        return _around_celery(found)
+    if not (name or apps) and hasattr(module, "__path__") and find_spec(f"{module_name}.celery"):
+        return _find(f"{module_name}.celery")  # That is where `celery -A` looks next.
     if name and hasattr(module, name):
         kind = type(found)
-        problem = f"{target} is a {kind.__module__}.{kind.__qualname__}, not a suisha.App."
+        problem = f"{target} is a {kind.__module__}.{kind.__qualname__}, not a suisha.App"
+        problem += " or a Celery app."
     else:
         problem = f'{module_name} has no "{name}".' if name else f"{target} names no single app."
     options = ", ".join(f"{module_name}:{app}" for app in apps)
     raise NoApp(f"{problem} " + (f"Try {options}." if apps else f"{module.__file__} has no App."))
+
+
+def _is_celery(value: object) -> bool:
+    """It goes by the type, since `isinstance` would wake a lazy object."""
+    base = sys.modules.get("celery.app.base")
+    return base is not None and issubclass(type(value), base.Celery)
+
+
+def _around_celery(celery_app: object) -> App:
+    from ..celery import install
+
+    install(app := App(), celery_app)
+    return app
 
 
 def _import(name: str, attribute: str) -> ModuleType:
@@ -65,7 +85,8 @@ def _import(name: str, attribute: str) -> ModuleType:
         folder = Path(here, *str(error.name).split(".")[:-1])
         hint = did_you_mean(str(error.name).split(".")[-1], [p.stem for p in folder.glob("*")])
         parent, _, last = name.rpartition(".")
-        if isinstance(getattr(sys.modules.get(parent), last, None), App):
+        found = getattr(sys.modules.get(parent), last, None)
+        if isinstance(found, App) or _is_celery(found):
             hint = f" Write it with a colon: {parent}:{last}"
         raise NoApp(f'No module "{error.name}" can be imported from {here}.{hint}') from None
 

@@ -37,6 +37,8 @@ def enqueue(
     loaded = loading.load(app, broker)
     loaded._registry.load()
     jobs = loaded._registry.sendables
+    if name not in jobs and name in loaded._registry.jobs:
+        raise typer.BadParameter(f"{name!r} is a Celery task. Send it with: celery call {name}")
     if name not in jobs:
         hint = did_you_mean(name, jobs) or f" There are: {', '.join(jobs) or 'none'}."
         raise typer.BadParameter(f"No job {name!r}.{hint}")

@@ -20,6 +20,7 @@ from pathlib import Path
 
 import msgspec
 
+from .._telemetry.logs import span
 from .._telemetry.vitals import Vitals
 from .health import Fleet
 
@@ -149,9 +150,10 @@ class Supervisor:
         )
 
     def _stop(self) -> None:
+        grace = max([self._grace, *(each.grace for each in self.fleet.vitals)])
         if self._signals:
-            log.info("Stopping within %g s. A second signal exits at once.", self._grace)
-        deadline = time.monotonic() + self._grace + 0.5
+            log.info("Stopping within %s. A second signal exits at once.", span(grace))
+        deadline = time.monotonic() + grace + 0.5
         for child in self._children:
             child.ask_to_stop()
         while self._children and time.monotonic() < deadline:

@@ -2,21 +2,29 @@
 
 import enum
 import gc
+import logging
 import sys
+import time
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Option
+from typer.core import TyperCommand
 
 from .._telemetry import formats
 from .._telemetry.vitals import Monitor
-from . import health, loading, stopping, supervised
+from . import celery_flags, health, loading, stopping, supervised, working
 from .health import Fleet
-from .options import AppArgument, Broker, Concurrency, Queues
+from .options import AppArgument, Broker, Concurrency, LogLevel, Pool, Queues
 from .supervisor import Supervisor
 
+log = logging.getLogger("suisha")
+
 _YOUNG_OBJECTS = 10_000
+_GRACE = 25
+_GRACE_FOR_TASKS = 12 * 3600
+"""Celery lets a running task finish, and one without `acks_late` would not run again."""
 
 
 class LogFormat(enum.StrEnum):
@@ -24,15 +32,27 @@ class LogFormat(enum.StrEnum):
     JSON = "json"
 
 
+class Command(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        args, ctx.meta["notes"] = celery_flags.answer(args)
+        return super().parse_args(ctx, args)
+
+
 def worker(
+    ctx: typer.Context,
     app: AppArgument = None,
     queue: Queues = None,
-    concurrency: Concurrency = 10,
+    concurrency: Concurrency = None,
     processes: Annotated[int, Option(min=1, help="Each has its own concurrency.")] = 1,
     max_jobs: Annotated[
         int | None, Option(min=1, help="Replace a process once it has run this many.")
     ] = None,
-    grace: Annotated[float, Option(min=0, help="Seconds that a shutdown may take.")] = 25,
+    grace: Annotated[
+        float | None,
+        Option(
+            min=0, help="Seconds that a shutdown may take. Default: 25, or no limit for Celery."
+        ),
+    ] = None,
     health_port: Annotated[
         int | None, Option(min=1, max=65_535, help="Serve /live, /ready and /metrics.")
     ] = None,
@@ -41,6 +61,12 @@ def worker(
     ] = "",
     reload: Annotated[bool, Option("--reload", help="Restart when a Python file changes.")] = False,
     log_format: Annotated[LogFormat, Option()] = LogFormat.TEXT,
+    loglevel: LogLevel = None,
+    pool: Pool = None,
+    beat: Annotated[bool, Option("--beat", "-B", help="Keep Celery's beat_schedule.")] = False,
+    max_tasks_per_child: Annotated[
+        int | None, Option(min=1, help="Replace a process of Celery's pool after this many.")
+    ] = None,
     broker: Broker = None,
     vitals_file: Annotated[Path | None, Option(hidden=True)] = None,
 ) -> None:
@@ -50,7 +76,9 @@ def worker(
     if not vitals_file and (processes > 1 or max_jobs or reload):
         formats.show_logs()
         command = [sys.executable, "-m", "suisha", *sys.argv[1:]]
-        supervisor = Supervisor(command, processes, max(grace, 2), reloads=reload)
+        supervisor = Supervisor(
+            command, processes, max(_GRACE if grace is None else grace, 2), reloads=reload
+        )
         if health_port:
             health.serve(health_host, health_port, lambda: supervisor.fleet)
         raise typer.Exit(supervisor.run())
@@ -59,8 +87,12 @@ def worker(
     if health_port and not vitals_file:
         health.serve(health_host, health_port, lambda: Fleet([*filter(None, [monitor.latest])], {}))
     loaded = loading.load(app, broker)
-    formats.show_logs()
-    running = loaded.worker(queues=queue or None, concurrency=concurrency, grace=grace)
+    size = working.configure(loaded, concurrency, pool, loglevel, beat, max_tasks_per_child)
+    for note in ctx.meta["notes"]:
+        log.warning("%s", note)
+    usual = _GRACE_FOR_TASKS if loaded._wiring.given.peer else _GRACE
+    monitor.grace = usual if grace is None else grace
+    running = loaded.worker(queues=working.queues_in(queue), concurrency=size, grace=monitor.grace)
     if health_port or vitals_file:
         loaded._wiring.services.monitor = monitor
     report = vitals_file and supervised.report_to_supervisor(
@@ -70,7 +102,7 @@ def worker(
     running.run()
     if callable(report):
         report()
-    stopping.exit_by(running._shutdown.deadline or 0)
+    stopping.exit_by(min(running._shutdown.deadline or 0, time.monotonic() + (grace or _GRACE)))
 
 
 def _collect_less_often() -> None:

@@ -6,6 +6,7 @@ from .errors import ConfigError
 
 _MODULES = {
     "alerts": ["apprise"],
+    "celery": ["celery", "boto3"],
     "django": ["django"],
     "redis": ["redis"],
     "web": ["starlette", "jinja2", "uvicorn"],

@@ -39,8 +39,15 @@ class Outcome(Struct, frozen=True):
     delay: float = 0
     reason: str = ""
     error: BaseException | None = None
+    is_handled: bool = False
+    """The message's own library has sent the retry or noted the failure, and has logged it. So the
+    message is only reported and deleted."""
+    stays: bool = False
+    """It waits hidden in its queue and not as a copy, so that a redrive policy counts its runs."""
 
 
+QUEUES_OWN = -1
+"""As the delay of an outcome that `stays`, it means the queue's visibility timeout."""
 DONE = Outcome(Kind.DONE)
 HAND_BACK = Outcome(Kind.HAND_BACK)
 DUPLICATE = Outcome(Kind.DUPLICATE)

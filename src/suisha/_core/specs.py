@@ -79,6 +79,8 @@ class HandlerSpec(Struct, frozen=True, kw_only=True, eq=False):
     redact: Collection[str] = ()
     other_queues: Sequence[str] = ()
     """Queues besides `queue` on which a worker is to expect the handler's jobs."""
+    executor: Callable[..., Any] | None = None
+    """For another library's task, a `ForeignExecutor`. It takes the place of `bind`."""
 
     @property
     def queues(self) -> list[str]:
@@ -97,6 +99,11 @@ class QueueSpec(Struct, frozen=True, kw_only=True):
     """Whether `app.queue` declared it, which an app also does to send plain messages to it."""
     blocks: bool = False
     """A message that fails for good holds its FIFO group up, in place of being dead-lettered."""
+    read_foreign: Callable[[str], Any] | None = None
+    """If another library sends to the queue too, this reads its message as an `Envelope`. It
+    returns None for any other body."""
+    foreign_visibility: int | None = None
+    """The visibility timeout that that library's own workers need, since they renew no lease."""
 
 
 class Wrapper(Struct, frozen=True):
@@ -123,6 +130,7 @@ class Plan(Struct, frozen=True, kw_only=True):
     lifespan: Wrapper | None = None
     is_whole_app: bool = False
     """The worker was not given a list of queues, so it serves all that the app handles."""
+    create_command: str = "suisha queues create"
 
     @property
     def spawns(self) -> bool:

@@ -16,6 +16,7 @@ MAX_ARGUMENTS = 8192
 MAX_ERROR = 1000
 MAX_TRACEBACK = 4000
 MAX_NOTE = 200
+MAX_MESSAGE = 65_536
 
 DUPLICATE_RANK = FINAL - 1
 
@@ -84,6 +85,9 @@ class Detail(Struct, omit_defaults=True, gc=False):
     error: str = ""
     exact: Any = None
     """What the JSON of the result cannot say."""
+    message: str = ""
+    """The whole of another library's message, unless it has succeeded or has a dead letter. A retry
+    by hand sends it again."""
 
 
 class AttemptEntry(Struct, omit_defaults=True, gc=False):

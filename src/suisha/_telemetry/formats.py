@@ -39,6 +39,14 @@ def show_logs() -> None:
             handler.setFormatter(_Json())
 
 
+def withdraw() -> None:
+    """Undo `show_logs`, so that a library which sets logging up finds it untouched."""
+    for logger in (logging.getLogger(), log):
+        for handler in [each for each in logger.handlers if isinstance(each, _Unclaimed)]:
+            logger.removeHandler(handler)
+            logger.setLevel(logging.NOTSET if logger is log else logging.WARNING)
+
+
 def _has_own_set_up() -> bool:
     """Return whether the program has configured logging itself.
 

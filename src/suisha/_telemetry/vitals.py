@@ -28,6 +28,8 @@ class Vitals(Struct):
     trouble: str
     counters: dict[str, float]
     gauges: dict[str, float]
+    grace: float = 0
+    """The seconds that its shutdown may take, which a supervisor cannot always know."""
 
     @property
     def ailment(self) -> str:
@@ -42,6 +44,7 @@ class Monitor:
     def __init__(self) -> None:
         self.latest: Vitals | None = None
         self.handled = 0
+        self.grace = 0.0
         self._runs = Counter[tuple[str, str, str]]()
         self._durations: dict[tuple[str, str], list[float]] = {}
 
@@ -59,7 +62,9 @@ class Monitor:
         """Take a snapshot, and keep it as `latest`."""
         named = {f"suisha_{name}": value for name, value in gauges.items()}
         counters = dict(self._counters())
-        self.latest = Vitals(time.monotonic(), is_ready, is_stopping, trouble, counters, named)
+        self.latest = Vitals(
+            time.monotonic(), is_ready, is_stopping, trouble, counters, named, self.grace
+        )
 
     def _counters(self) -> Iterator[tuple[str, float]]:
         for (queue, name, status), count in self._runs.items():

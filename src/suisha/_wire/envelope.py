@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 import msgspec
 from msgspec import Meta, Raw, Struct
@@ -45,8 +45,12 @@ _NO_EXTRAS = Extras()
 
 
 class Envelope(Struct, gc=False):
-    """The part of a job's body that a worker needs in order to run it."""
+    """The part of a job's body that a worker needs in order to run it.
 
+    Another library's message is read into a subclass, which overrides what differs.
+    """
+
+    is_foreign: ClassVar[bool] = False
     id: _Name
     type: _Name
     payload: str | None = None
@@ -57,6 +61,15 @@ class Envelope(Struct, gc=False):
     @property
     def extras(self) -> Extras:
         return self.suisha or _NO_EXTRAS
+
+    @property
+    def lineage(self) -> str:
+        """What all the copies of this message share, and no other message has."""
+        return self.id
+
+    def rewritten(self, body: str, now: float, keys: Mapping[str, object], **extras: object) -> str:
+        """Return the body with some keys changed and the rest intact. None removes an extra."""
+        return rewrite(body, now, keys, **extras)
 
 
 class _NewerEnvelope(Struct):
@@ -111,7 +124,6 @@ def read(body: str) -> Envelope:
 
 
 def rewrite(body: str, now: float, keys: Mapping[str, object], **extras: object) -> str:
-    """Return the body with some keys changed and the rest intact. None removes an extra."""
     old = _decode_keys(text.checked(body))
     old_extras = msgspec.json.decode(old.get("suisha", b"null"), type=dict[str, Raw] | None)
     changed = _changed(old_extras or {}, **extras)

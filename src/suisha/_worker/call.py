@@ -1,6 +1,6 @@
 """What a runner is given, what it returns, and what can be seen of a call while it runs."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from msgspec import Struct
@@ -19,6 +19,15 @@ class Input(Struct, frozen=True):
     """A consumed message, decoded. That is one `Message`, or one for each of its S3 records."""
 
 
+class Foreign(Struct, frozen=True):
+    """What another library's task is given, since that library decides how it is acknowledged."""
+
+    delete_now: Callable[[InFlight], None]
+    """Deletes the message ahead of its run, and blocks until the broker has answered."""
+    is_cancelled: bool
+    """The task is not to run, and its library is to tell whatever waits for it."""
+
+
 class Call(Struct, frozen=True, eq=False):
     """A handler with its arguments, for one message or for one batch."""
 
@@ -26,6 +35,7 @@ class Call(Struct, frozen=True, eq=False):
     inputs: Sequence[Input]
     functions: Sequence[BoundCall] = ()
     """They are called in order. There is one, unless a message has several records."""
+    foreign: "Foreign | None" = None
 
     @property
     def first(self) -> InFlight:

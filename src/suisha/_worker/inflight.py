@@ -49,6 +49,8 @@ class InFlight(Struct, eq=False):
     lost: bool = False
     deleting: bool = False
     settled: bool = False
+    is_deleted: bool = False
+    """It was deleted before its run, as another library's task may ask."""
 
     # Kept by `queue/fifo.py`, on a FIFO queue.
     fifo_group: str | None = None
@@ -104,7 +106,8 @@ class InFlight(Struct, eq=False):
 
     def copy_key(self, generations_ago: int = 0) -> str:
         """How the store names this copy of a job, once a retry by hand has superseded it."""
-        return f"{self.job.extras.generation - generations_ago}:{self.job.id}" if self.job else ""
+        job = self.job
+        return f"{job.extras.generation - generations_ago}:{job.lineage}" if job else ""
 
     @property
     def secrets(self) -> redaction.Redacted | None:

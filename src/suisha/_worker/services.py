@@ -1,7 +1,9 @@
 """The live objects of one app in one process. An engine gives each part the ones that it uses."""
 
 import asyncio
-from collections.abc import Container
+import contextlib
+from collections.abc import Container, Sequence
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
@@ -12,12 +14,44 @@ from .._core.outage import Outage
 from .._producer.sender import Sender
 from .._telemetry import logs
 from .._telemetry.events import Events
+from .shutdown import Shutdown
 
 if TYPE_CHECKING:
     from .._stores.storage import Storage
     from .._telemetry.vitals import Monitor
     from .execution.lifespan import StandingHost
     from .queue.attempts import Attempts
+
+
+class Extension:
+    """A feature that works beside the run loop. Each method does nothing unless it is overridden.
+
+    Only `serve` is called on the I/O thread.
+    """
+
+    def load(self) -> None:
+        """Declares its handlers. It is called whenever the app is loaded."""
+
+    def open(self, queues: list[str] | None, concurrency: int | None) -> list[str] | None:
+        """Gets ready to work, on the thread that starts a worker, and returns the queues to serve.
+
+        On Lambda `concurrency` is None, every invocation calls this, and none calls `close`.
+        """
+        return queues
+
+    async def serve(self, services: "Services", shutdown: Shutdown) -> None:
+        """Runs from when a worker or a drain is ready. It is cancelled when that has ended."""
+
+    def close(self) -> None:
+        """Undoes `open`, once the handlers have ended."""
+
+    def examine(self) -> list[tuple[str, str, str]]:
+        """Returns the level, the subject and the text of each of its findings, for the doctor."""
+        return []
+
+    def in_harness(self) -> AbstractContextManager[object]:
+        """Is entered once the app is diverted to a test harness."""
+        return contextlib.nullcontext()
 
 
 class Services(Struct):
@@ -27,6 +61,7 @@ class Services(Struct):
     events: Events
     clock: Clock
     storage: "Storage | None" = None
+    extensions: Sequence[Extension] = ()
     monitor: "Monitor | None" = None
     attempts: "Attempts | None" = None
     """The first engine makes it. It outlives that engine, so that the next drain counts on."""

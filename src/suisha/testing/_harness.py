@@ -37,6 +37,12 @@ class _Task(Protocol):
     def module_path(self) -> str: ...
 
 
+class _CeleryTask(Protocol):
+    name: str
+
+    def delay(self, *args: Any, **kwargs: Any) -> Any: ...
+
+
 def harness(app: App, *, chaos: bool = False, seed: int | None = None) -> "Harness":
     """Return a test harness, to use with `with` or `async with`.
 
@@ -92,12 +98,21 @@ class Harness:
         """The time on the harness's clock, which only `run` and `advance` move."""
         return moment(self._sandbox.clock.time)
 
-    def enqueued(self, job: Job[..., Any] | RemoteJob | _Task | str) -> list[dict[str, Any]]:
+    def enqueued(
+        self, job: Job[..., Any] | RemoteJob | _Task | _CeleryTask | str
+    ) -> list[dict[str, Any]]:
         """Return the arguments of each call of `job` that has yet to run, as it will get them."""
         sandbox, registry = self._sandbox, self._app._registry
         job = getattr(job, "module_path", job)
+        registry.load()
+        name = job if isinstance(job, str) else getattr(job, "name", "")
+        if (
+            (peer := sandbox.settings.peer)
+            and name in registry.jobs
+            and registry.jobs[name].executor
+        ):
+            return [peer.arguments(name, body) for _, body in io.run(sandbox.jobs(name))]
         if isinstance(job, str):
-            registry.load()
             if job not in registry.sendables:
                 raise ConfigError(f'No job "{job}".{checks.did_you_mean(job, registry.sendables)}')
             job = registry.sendables[job]
@@ -105,7 +120,7 @@ class Harness:
             raise ConfigError(f"{job!r} is not a job. For a consumer, use h.sent(QUEUE).")
         if job._wiring is not sandbox.wiring:
             raise ConfigError(f"{job!r} belongs to another App than this harness's.")
-        sent = io.run(sandbox.jobs(job.name))
+        sent = [each for each, _ in io.run(sandbox.jobs(job.name))]
         if isinstance(job, Job):
             return [job._arguments.by_name(each.payload, each.extras.exact) for each in sent]
         return [msgspec.json.decode(each.payload or "{}") for each in sent]

@@ -74,12 +74,12 @@ class Sandbox:
             found.update(await self._broker.on(address, OpenQueue.peek))
         return [found[place] for place in sorted(found)]
 
-    async def jobs(self, name: str) -> list[Envelope]:
-        """Return the jobs of that name that have yet to run, from every queue."""
+    async def jobs(self, name: str) -> list[tuple[Envelope, str]]:
+        """Return the jobs of that name that have yet to run, each with its message's body."""
         addresses = map(self.settings.address, self.queues)
-        jobs = [job for each in await self.messages(*addresses) if (job := job_in(each))]
+        jobs = [(j, each.body) for each in await self.messages(*addresses) if (j := job_in(each))]
         cancelled = self.wiring.services.cancelled
-        return [j for j in jobs if j.type == name and j.id not in cancelled]
+        return [(j, body) for j, body in jobs if j.type == name and j.id not in cancelled]
 
     async def dead_letters(self, source: str | None) -> list[Delivery]:
         targets: list[str] = []
@@ -111,7 +111,7 @@ class Sandbox:
         store = SqliteStore(self._folder, settings.prefix, clock)
         storage = Storage(store, Keep(FOR_EVER, FOR_EVER), clock)
         payloads = NoBucket(settings.payloads[0]) if settings.payloads else None
-        return Runtime(self._broker, payloads, storage, self.wiring.registry.hooks, clock)
+        return Runtime(self._broker, payloads, storage, self.wiring.registry, clock)
 
 
 def _for_harness(handler: HandlerSpec) -> HandlerSpec:

@@ -18,7 +18,7 @@ from ..._core.message import AttributeValue
 from ..._core.specs import Plan
 from ..._core.sqs import Attribute, Delivery, Outgoing
 from ..._stores import entries
-from ..._wire import attributes, envelope, redaction, text
+from ..._wire import attributes, envelope, kombu, redaction, text
 from ..._wire.content import unwrap
 from ..._wire.envelope import Envelope
 from ..._wire.values import bodies
@@ -125,14 +125,24 @@ def live_count(listing: DeadListing) -> int:
 
 
 def job_in(delivery: Delivery | Outgoing) -> Envelope | None:
+    return _job_of(unwrap(delivery.body, delivery.attributes).body)
+
+
+def _job_of(body: str) -> Envelope | None:
     with contextlib.suppress(ArgumentError):
-        return envelope.read(unwrap(delivery.body, delivery.attributes).body)
-    return None
+        return envelope.read(body)
+    return kombu.read(body)
+
+
+def _is_as_it_ran(job: Envelope) -> bool:
+    """A worker gives a job's dead letter a fresh start. It leaves a Celery task whole, and so does
+    SQS with whatever it moves."""
+    return job.is_foreign or bool(job.retry_count)
 
 
 def next_generation(job: Envelope) -> int:
     """The generation that a dead letter's job has once it is redriven."""
-    return job.extras.generation + bool(job.retry_count)
+    return job.extras.generation + _is_as_it_ran(job)
 
 
 def source_of(delivery: Delivery) -> str | None:
@@ -145,7 +155,7 @@ def letter_of(delivery: Delivery) -> DeadLetter:
     job, plain = job_in(delivery), attributes.decode(delivery.attributes)
     reason = plain.pop(REASON_ATTRIBUTE, None)
     plain.pop(SOURCE_ATTRIBUTE, None)
-    if job and not job.retry_count:  # With a count, the error is only that of its last retry.
+    if job and not _is_as_it_ran(job):  # Otherwise the error is only that of its last retry.
         reason = job.extras.error or reason
     return DeadLetter(
         id=job.id if job else delivery.id,
@@ -165,8 +175,10 @@ def arguments_of(letter: DeadLetter, plan: Plan) -> str:
     handlers = [each for each in plan.consumers if each.queue == plan.queues[0].name]
     if letter.name:
         handlers = [plan.jobs[letter.name]] if letter.name in plan.jobs else []
-        with contextlib.suppress(ArgumentError):
-            body = envelope.read(body).payload or "{}"
+        job = _job_of(body)
+        body = job.payload or "{}" if job else body
+        if job and job.is_foreign:  # Its sender has hidden whatever is secret.
+            return body
     names = {name for handler in handlers for name in handler.redact}
     return "" if not handlers else redaction.redact(body, names).json if names else body
 
@@ -217,10 +229,10 @@ def grouped(letters: Iterable[DeadLetter]) -> list[DeadGroup]:
 def revived(delivery: Delivery, address: str, now: float) -> Outgoing:
     """Builds the message to redrive. If SQS moved the letter, its attempts are reset here."""
     job, body = job_in(delivery), delivery.body
-    if job and job.retry_count and job.extras.v <= envelope.VERSION:
+    if job and _is_as_it_ran(job) and job.extras.v <= envelope.VERSION:
         keys, generation = {"status": "queued", "retry_count": 0}, next_generation(job)
         inner = unwrap(body, delivery.attributes).body
-        body = envelope.rewrite(inner, now, keys, generation=generation, due=None)
+        body = job.rewritten(inner, now, keys, generation=generation, due=None)
     notes = (REASON_ATTRIBUTE, SOURCE_ATTRIBUTE)
     kept = {name: each for name, each in delivery.attributes.items() if name not in notes}
     dedup = f"redrive-{delivery.id}" if sqs.is_fifo(address) else None
@@ -237,11 +249,11 @@ def not_superseded(message: Outgoing, superseded: Mapping[str, int] | None, now:
     if not (job := job_in(message)) or job.extras.v > envelope.VERSION:
         return message
     own = job.extras.generation
-    highest = own + _MOST_RETRIES if superseded is None else superseded.get(job.id, -1)
+    highest = own + _MOST_RETRIES if superseded is None else superseded.get(job.lineage, -1)
     if own > highest:
         return message
     inner = unwrap(message.body, message.attributes).body
-    body = envelope.rewrite(inner, now, {}, generation=highest + 1)
+    body = job.rewritten(inner, now, {}, generation=highest + 1)
     return msgspec.structs.replace(message, body=body)
 
 

@@ -29,7 +29,7 @@ async def superseded(storage: Storage | None, part: Sequence[InFlight]) -> set[I
     """
     if storage:
         jobs = [(held, letters.job_in(held.delivery)) for held in part]
-        asked = {h: f"{SUPERSEDED}{letters.next_generation(j)}:{j.id}" for h, j in jobs if j}
+        asked = {h: f"{SUPERSEDED}{letters.next_generation(j)}:{j.lineage}" for h, j in jobs if j}
         with contextlib.suppress(StoreError):
             if asked:
                 posted = await storage.link.ask(lambda store: store.posted(list(asked.values())))

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from ..._core import outcomes
 from ..._core.errors import ArgumentError, UnknownArgument
 from ..._core.outcomes import CANCELLED, DONE, HAND_BACK, SUPERSEDED, Verdict
-from ..call import Call, Input
+from ..call import Call, Foreign, Input
 from ..execution import decoding
 from ..inflight import InFlight
 from ..queue.router import unknown
@@ -88,10 +88,14 @@ class Admission:
 
     def _decode_job(self, run: Run) -> Prepared:
         [held] = run.messages
-        if self._cancelled and held.id in self._cancelled:
+        is_cancelled = bool(self._cancelled) and held.id in self._cancelled
+        if is_cancelled and not run.handler.executor:
             return _refused(run, CANCELLED)
         if self._superseded and self.is_superseded(held):
             return _refused(run, SUPERSEDED)
+        if run.handler.executor:
+            foreign = Foreign(run.share.delete_early, is_cancelled)
+            return Prepared(Call(run.handler, (Input(held),), (), foreign))
         try:
             return Prepared(decoding.job_call(run.handler, held))
         except UnknownArgument as error:

@@ -69,7 +69,13 @@ class Buffer:
     ) -> None:
         self.pipeline = pipeline
         limit = min(pipeline.queue.concurrency or slots.size, slots.size)
-        self.share = Share(pipeline.queue.weight, limit, pipeline.leases.seconds, self._finished)
+        self.share = Share(
+            pipeline.queue.weight,
+            limit,
+            pipeline.leases.seconds,
+            self._finished,
+            pipeline.delete_early,
+        )
         self.unit = min(map(_unit_of, handlers), default=1)
         """How many messages one slot can take, going by the last that came."""
         self._slots = slots

@@ -17,12 +17,18 @@ class Share:
     """One queue's share of the slots."""
 
     def __init__(
-        self, weight: float, limit: int, lease: int, finished: Callable[["Finished"], None]
+        self,
+        weight: float,
+        limit: int,
+        lease: int,
+        finished: Callable[["Finished"], None],
+        delete_early: Callable[[InFlight], None],
     ) -> None:
         self.stride = 1 / weight
         self.limit = limit
         self.lease = lease
         self.finished = finished
+        self.delete_early = delete_early
         self.ready: deque[Run] = deque()
         self.running = 0
         self.turn = 0.0

@@ -1,7 +1,8 @@
 """Chooses where a handler runs: on the event loop, on a thread, or in a child process.
 
 A new executor goes here. It needs a `run` that takes a call and returns a result, as those of
-`runner.py` and `processes.py` do, and it may block the thread that it is given.
+`runner.py` and `processes.py` do, and it may block the thread that it is given. Another library's
+task brings its own, as a `ForeignExecutor`.
 """
 
 import asyncio
@@ -19,6 +20,8 @@ from ..shutdown import Shutdown
 from .active import ActiveCalls
 from .lifespan import Host, ProcessPool
 from .runner import Runner
+
+ForeignExecutor = Callable[[Call, ActiveCalls, Shutdown], Result]
 
 _LONGEST_EAGER_SPELL = 0.001
 """Seconds after which tasks wait for their turn, so that the rest of the loop is not starved."""
@@ -54,7 +57,8 @@ class Executors:
         """For a handler that does not use the loop. It blocks until the call has ended."""
         if call.handler.home and self._host.processes:
             return self._host.processes.run(call, self._active, self._shutdown)
-        return self._runner.run(call)
+        foreign: ForeignExecutor | None = call.handler.executor
+        return foreign(call, self._active, self._shutdown) if foreign else self._runner.run(call)
 
     def start_on_thread(self, work: Callable[[], None], threads: int) -> None:
         """The pool grows to that many threads, if it has fewer."""

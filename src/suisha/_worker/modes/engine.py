@@ -115,13 +115,11 @@ class Engine(abc.ABC):
             leases=leases,
             attempts=attempts,
             lookups=Lookups(services.sender.payloads, services.storage, plan.retry, clock),
-            router=Router(
-                queue.name, plan, *broadcasts, clock.now, gives_up=screens and bool(target)
-            ),
+            router=Router(queue, plan, *broadcasts, clock.now, gives_up=screens and bool(target)),
             settler=Settler(
                 queue,
-                described=info is not None,
-                retry=plan.retry,
+                info=info,
+                plan=plan,
                 leases=leases,
                 attempts=attempts,
                 reporter=self._reporter,

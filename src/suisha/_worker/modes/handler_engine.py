@@ -83,6 +83,8 @@ class HandlerEngine(Engine):
             whereabouts += f". Store: {services.storage.link.store.whereabouts()}"
         queues = [(each.queue, each.info, each.leases.seconds) for each in self._pipelines]
         banner.announce(whereabouts, self._slots.size, plan, queues)
+        for extension in services.extensions:
+            self._background.spawn("extension", extension.serve(services, self._shutdown))
 
     async def _keep_schedules(self) -> None:
         """A missed tick is enqueued before the first poll, so that a drain finds it."""
@@ -188,10 +190,13 @@ class HandlerEngine(Engine):
         self._active.abandon()
         self._take_vitals()
         for run in self._slots.snapshot():
+            held = run.messages[0]
             log.warning(
-                "%s is still running at the deadline. If the process ends now, it will run again "
-                "when its lease does.",
-                label(run.messages[0]),
+                "%s is still running at the deadline. If the process ends now, it %s.",
+                label(held),
+                "is lost, since it was deleted before it ran"
+                if held.is_deleted
+                else "will run again when its lease does",
             )
         if self.ready.done():
             log.info("Stopped: %s.", tally(self._reporter.counts))

@@ -27,6 +27,7 @@ class Lifecycle:
         self._lifespan = plan.lifespan
         self._make_pool = pool_for(plan)
         self._events = services.events
+        self._extensions = services.extensions
         self._shutdown = shutdown
         self._make = make
         self._engine: Future[None] | None = None
@@ -85,6 +86,8 @@ class Lifecycle:
         finally:
             timekeeper.cancel()
             self._shutdown.stop()
+            for extension in self._extensions:
+                await io.offload(extension.close)
 
     async def _limit(self, timer: asyncio.Timeout) -> None:
         """After a stop, it cancels a lifespan that is still starting at once, and anything else at

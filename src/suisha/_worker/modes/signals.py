@@ -11,6 +11,7 @@ from concurrent.futures import Future
 from queue import Empty, SimpleQueue
 from typing import Any
 
+from ..._telemetry.logs import span
 from ..shutdown import Shutdown
 
 log = logging.getLogger("suisha")
@@ -41,8 +42,8 @@ def wait(work: Future[Any], shutdown: Shutdown) -> int | None:
                     caught = number
                     shutdown.stop()
                     log.info(
-                        "%s: stopping within %g s. A second signal exits at once.",
-                        *(signal.Signals(number).name, shutdown.grace),
+                        "%s: stopping within %s. A second signal exits at once.",
+                        *(signal.Signals(number).name, span(shutdown.grace)),
                     )
     return caught
 

@@ -13,6 +13,7 @@ from ..._core.outcomes import Kind, Outcome
 from ..._core.sqs import Attribute, Outgoing
 from ..._telemetry.logs import one_line
 from ..._wire import envelope
+from ..._wire.envelope import Envelope
 from ..inflight import InFlight
 
 REASON_ATTRIBUTE = "suisha.reason"
@@ -22,8 +23,9 @@ _REASON_LENGTH = 500
 
 def later(held: InFlight, outcome: Outcome, now: float) -> list[Outgoing]:
     """Returns the forms of a job's copy that is to come back to its own queue later."""
-    assert held.job is not None
-    due, extras = now + outcome.delay, held.job.extras
+    job = held.job
+    assert job is not None
+    due, extras = now + outcome.delay, job.extras
     delay = sqs.delay_until(due, now)
     if outcome.kind is Kind.EARLY and not extras.waiting_since:
         return [replace(_unchanged(held), delay=delay)]
@@ -31,12 +33,13 @@ def later(held: InFlight, outcome: Outcome, now: float) -> list[Outgoing]:
     if outcome.kind is Kind.EARLY:
         # This worker can read it. Left set, two sightings an hour apart by workers that cannot
         # would dead-letter it.
-        return _forms(plain, now, {}, outcome, waiting_since=None)
+        return _forms(job, plain, now, {}, outcome, waiting_since=None)
     if outcome.kind is Kind.UNKNOWN:
         since = extras.waiting_since or envelope.moment(now)
-        return [replace(plain, body=envelope.rewrite(plain.body, now, {}, waiting_since=since))]
+        return [replace(plain, body=job.rewritten(plain.body, now, {}, waiting_since=since))]
     retry, limited = outcome.kind is Kind.RETRY, outcome.kind is Kind.WAIT
     return _forms(
+        job,
         plain,
         now,
         {"status": "retrying", "retry_count": held.attempt} if retry else {},
@@ -53,15 +56,20 @@ def dead_letter(
     """Returns the forms of a dead letter. The last is the message as it came, which fits wherever
     the original did."""
     plain = _unchanged(held)
-    if held.job and held.job.extras.v <= envelope.VERSION:
+    if held.job and not held.job.is_foreign and held.job.extras.v <= envelope.VERSION:
         keys = {"status": "queued", "retry_count": 0}
         cleared = dict.fromkeys(("due", "waiting_since", "limited_since"))
         extras = {"generation": held.job.extras.generation + 1, **cleared}
         job = with_source(_bare_job(held), source, target)
-        return [*_forms(job, now, keys, outcome, **extras), plain]
+        return [*_forms(held.job, job, now, keys, outcome, **extras), plain]
     reason = one_line(outcome.reason, _REASON_LENGTH)
     explained = _noted(with_source(plain, source, target), REASON_ATTRIBUTE, reason)
     return [plain] if explained is plain else [explained, plain]
+
+
+def at_the_back(held: InFlight) -> list[Outgoing]:
+    """Returns an exact copy, which joins the back of its FIFO group."""
+    return [_unchanged(held)]
 
 
 def with_source(message: Outgoing, source: str, target: str) -> Outgoing:
@@ -105,10 +113,15 @@ def _bare_job(held: InFlight) -> Outgoing:
 
 
 def _forms(
-    plain: Outgoing, now: float, keys: dict[str, object], outcome: Outcome, **extras: object
+    job: Envelope,
+    plain: Outgoing,
+    now: float,
+    keys: dict[str, object],
+    outcome: Outcome,
+    **extras: object,
 ) -> list[Outgoing]:
     """Returns the job with the reason added, and then without it, in case the reason makes it too
     large."""
     reason = one_line(outcome.reason, _REASON_LENGTH)
     changes = [extras | {"error": reason}, extras | {"error": None}] if reason else [extras]
-    return [replace(plain, body=envelope.rewrite(plain.body, now, keys, **c)) for c in changes]
+    return [replace(plain, body=job.rewritten(plain.body, now, keys, **c)) for c in changes]

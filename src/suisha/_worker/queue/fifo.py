@@ -161,6 +161,7 @@ class Groups:
             handler
             and not (handler.consuming and handler.consuming.batch)
             and outcome
+            and not outcome.stays
             and outcome.kind in (Kind.RETRY, Kind.SNOOZE, Kind.DEAD)
             and len(self._backing_off) < _MOST_IN_BACKOFF
             and self._kept_bytes < _MOST_KEPT_BYTES

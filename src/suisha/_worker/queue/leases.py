@@ -73,6 +73,7 @@ class Leases:
         for delivery in deliveries:
             if held := self._held.get(delivery.id):
                 self.check(held)
+                held.is_deleted = False  # If it was, that did not hold, so it is deleted again.
                 held.delivery.receipt = delivery.receipt
                 held.asked_at, held.expires_at, held.lost = asked_at, expires_at, False
             else:
@@ -87,12 +88,13 @@ class Leases:
         self._time_lost()
         renew_before = self.now() + self.seconds * 2 / 3
         for held in self._held.values():
-            if held.expires_at < renew_before and self.check(held) and not held.renewal:
+            is_due = held.expires_at < renew_before and not held.is_deleted
+            if is_due and self.check(held) and not held.renewal:
                 self._renew(held)
 
     def check(self, held: InFlight) -> bool:
         """Returns whether the lease still stands, and logs it if the lease turns out to be lost."""
-        if not held.lost and self.now() > held.expires_at:
+        if not held.lost and self.now() > held.expires_at and not held.is_deleted:
             capped = self.time_left(held) < self.seconds
             self._lose(
                 held,
@@ -110,6 +112,9 @@ class Leases:
         """Deletes the message with the next batch. Its lease is renewed until then."""
         self.check(held)
         held.deleting = True
+        if held.is_deleted:
+            self._forget(held)
+            return
         entry: Entry[InFlight, None] = Entry(held, self._deleted, time.monotonic() + PATIENCE)
         self._deletes.add(entry, urgent=held.suspect)
 
@@ -120,10 +125,25 @@ class Leases:
         for held in messages:
             self.check(held)
             held.deleting = True
-        for held, result in [(held, self._deletes.submit(held, deadline)) for held in messages]:
+            if held.is_deleted:
+                self._forget(held)
+        left = [held for held in messages if not held.is_deleted]
+        for held, result in [(held, self._deletes.submit(held, deadline)) for held in left]:
             self._deleted(held, error := await result)
             deleted &= not error
         return deleted
+
+    def delete_early(self, held: InFlight, then: Callable[[], object]) -> None:
+        """Deletes a message that is about to run. It still counts as held until it is settled.
+
+        If the delete fails, its lease goes on, and it is deleted after the run.
+        """
+
+        def answered(_: object, error: BrokerError | None) -> None:
+            held.is_deleted = not error
+            then()
+
+        self._deletes.add(Entry(held, answered, time.monotonic() + PATIENCE), urgent=True)
 
     async def release_in_order(
         self, messages: Sequence[InFlight], delay: float, before: Callable[[], Awaitable[None]]
@@ -157,8 +177,8 @@ class Leases:
                 await held.renewal
             if self._last_polls and not delay:
                 await self._last_polls
-            if held.lost and not delay:
-                return  # It is visible already, or another worker's by now.
+            if held.is_deleted or (held.lost and not delay):
+                return  # It is gone, or visible already, or another worker's by now.
             seconds = min(math.ceil(delay), self.time_left(held))
             if seconds < delay:
                 log.warning("%s comes back early: SQS hides it for 12 hours at most.", label(held))

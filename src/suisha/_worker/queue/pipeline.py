@@ -4,10 +4,11 @@ A message is received, leased, looked up if need be, and routed. It then goes to
 it and gives it back with its outcome. Last, it is settled.
 """
 
+import threading
 from collections.abc import Container, Coroutine, Sequence
 from typing import Any
 
-from ..._core import sqs
+from ..._core import io, sqs
 from ..._core.background import Background
 from ..._core.outcomes import HAND_BACK
 from ..._core.specs import QueueSpec
@@ -111,6 +112,13 @@ class Pipeline:
         for held in messages:
             held.outcome = HAND_BACK
         self.take_back(messages)
+
+    def delete_early(self, held: InFlight) -> None:
+        """Unlike the other methods, it is called on a handler's thread, and blocks that."""
+        answered = threading.Lock()
+        answered.acquire()
+        io.call(self.leases.delete_early, held, answered.release)
+        answered.acquire()
 
     def tick(self) -> None:
         self.leases.renew_due()

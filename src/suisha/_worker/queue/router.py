@@ -6,7 +6,7 @@ from ..._core import outcomes
 from ..._core.checks import did_you_mean
 from ..._core.errors import ArgumentError, SuishaError
 from ..._core.outcomes import Kind, Outcome
-from ..._core.specs import HandlerSpec, Plan
+from ..._core.specs import HandlerSpec, Plan, QueueSpec
 from ..._core.sqs import TIME_SLACK
 from ..._wire import attributes, envelope
 from ..._wire.envelope import Envelope
@@ -19,7 +19,7 @@ class Router:
 
     def __init__(
         self,
-        queue: str,
+        queue: QueueSpec,
         plan: Plan,
         cancelled: Container[str],
         superseded: Container[str],
@@ -34,8 +34,9 @@ class Router:
         self._superseded = superseded
         self._cancelled = cancelled
         self._retry = plan.retry
-        self._has_handlers = bool(plan.handlers_on(queue))
-        consumers = [(each.consuming, each) for each in plan.consumers if each.queue == queue]
+        self._has_handlers = bool(plan.handlers_on(queue.name))
+        self._read_foreign = queue.read_foreign
+        consumers = [(c.consuming, c) for c in plan.consumers if c.queue == queue.name]
         choices = [(consuming.when, handler) for consuming, handler in consumers if consuming]
         self._consumers = sorted(choices, key=lambda choice: not choice[0])
         self.has_consumers = bool(consumers)
@@ -49,7 +50,8 @@ class Router:
         else:
             self._to_job(held)
         if self._cancelled and held.id in self._cancelled:
-            held.outcome = outcomes.CANCELLED
+            # Another library's executor must hear of it, to tell whatever waits for the task.
+            held.outcome = None if held.handler and held.handler.executor else outcomes.CANCELLED
         if held.in_place:
             attempts.number(held, held.handler.retry if held.handler else self._retry)
         is_repeated = held.delivery.receive_count > outcomes.SUSPECT_AFTER
@@ -67,20 +69,28 @@ class Router:
 
     def _to_job(self, held: InFlight) -> None:
         try:
-            job = held.job = _job_in(held)
+            foreign = self._read_foreign and self._read_foreign(held.open().body)
+            job = held.job = foreign or _job_in(held)
         except ArgumentError as error:
             hint = "" if self._has_handlers else " If the queue has a consumer, is it imported?"
+            hint = " Nor is it a readable task." if self._read_foreign else hint
             held.outcome = outcomes.dead(ArgumentError(f"{error}{hint}"))
             return
         held.attempt, held.is_last_attempt = (job.retry_count or 0) + 1, None
-        held.handler = self._jobs.get(job.type)
+        handler = self._jobs.get(job.type)
+        held.handler = handler if handler and job.is_foreign == bool(handler.executor) else None
         if self._superseded and held.copy_key() in self._superseded:
             held.outcome = outcomes.SUPERSEDED
         elif job.suisha and (outcome := self._not_yet(held, job)):
             held.outcome = outcome
         elif held.handler is None:
-            hint = did_you_mean(job.type, self._jobs) or " Is its module in App(imports=...)?"
-            held.outcome = unknown(held, f'No job "{job.type[:100]}".{hint}', self._now())
+            held.outcome = unknown(held, self._no_handler(job), self._now())
+
+    def _no_handler(self, job: Envelope) -> str:
+        alike = [name for name, each in self._jobs.items() if job.is_foreign == bool(each.executor)]
+        kind, where = ("task", "imported") if job.is_foreign else ("job", "in App(imports=...)")
+        hint = did_you_mean(job.type, alike) or f" Is its module {where}?"
+        return f'No {kind} "{job.type[:100]}".{hint}'
 
     def _not_yet(self, held: InFlight, job: Envelope) -> Outcome | None:
         extras, now = job.extras, self._now()

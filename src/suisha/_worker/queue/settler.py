@@ -14,10 +14,9 @@ from ..._core.batcher import PATIENCE
 from ..._core.clock import Clock
 from ..._core.errors import BrokerError, StoreError
 from ..._core.outage import Outage, log
-from ..._core.outcomes import DONE, SUPERSEDED, Kind, Outcome
-from ..._core.retry import Retry
-from ..._core.specs import QueueSpec
-from ..._core.sqs import Outgoing
+from ..._core.outcomes import DONE, QUEUES_OWN, SUPERSEDED, Kind, Outcome
+from ..._core.specs import Plan, QueueSpec
+from ..._core.sqs import Outgoing, QueueInfo
 from ..._producer.sender import Sender, too_large
 from ..inflight import InFlight
 from ..reporting.reporter import Reporter, label
@@ -43,8 +42,8 @@ class Settler:
         self,
         queue: QueueSpec,
         *,
-        described: bool,
-        retry: Retry,
+        info: QueueInfo | None,
+        plan: Plan,
         leases: Leases,
         attempts: Attempts,
         reporter: Reporter,
@@ -56,9 +55,10 @@ class Settler:
         background: Background,
         shutdown: Shutdown,
     ) -> None:
-        """Unless it is `described`, the queue's settings are read when a dead letter needs them."""
+        """With no `info`, the queue's settings are read when they are first needed."""
         self._queue = queue
-        self._retry = retry
+        self._retry = plan.retry
+        self._create_command = plan.create_command
         self._leases = leases
         self._attempts = attempts
         self._reporter = reporter
@@ -69,7 +69,7 @@ class Settler:
         self._clock = clock
         self._background = background
         self._shutdown = shutdown
-        self._described = described or bool(queue.dead_letters) or queue.blocks
+        self._info = info
         self._describing = asyncio.Lock()
         self.moving = 0
 
@@ -137,15 +137,29 @@ class Settler:
         if outcome.kind in (Kind.DUPLICATE, Kind.CANCELLED):
             self._reporter.dropped(held, outcome)
             return None
+        if outcome.is_handled:
+            self._reporter.handled(held, outcome)
+            return None
         if outcome.kind is Kind.DEAD:
             return await self._dead_letter(held, outcome)
         if outcome.kind is Kind.HAND_BACK:
             self._reporter.handed_back(held)
             return 0
+        return await self._postpone(held, outcome)
+
+    async def _postpone(self, held: InFlight, outcome: Outcome) -> float | None:
+        if outcome.delay == QUEUES_OWN:
+            outcome = replace(outcome, delay=(await self._settings()).visibility)
         self._reporter.postponed(held, outcome)
-        if held.in_place:
+        if not (held.in_place or outcome.stays):
+            forms = copies.later(held, outcome, self._clock.now())
+        elif outcome.kind is not Kind.EARLY:
             return outcome.delay
-        forms = copies.later(held, outcome, self._clock.now())
+        elif (wait := await self._wait_within_retention(held, outcome.delay)) > 0:
+            return wait
+        else:
+            log.warning("%s goes to the back of its group, before SQS would drop it.", label(held))
+            forms = copies.at_the_back(held)
         if error := await self._send(self._queue.address, forms):
             self._outage.refused(
                 f'A job\'s next copy could not be sent to queue "{self._queue.name}", so the '
@@ -155,15 +169,21 @@ class Settler:
             return max(outcome.delay, _LEAST_WAIT)
         return None
 
+    async def _wait_within_retention(self, held: InFlight, delay: float) -> float:
+        """A message that is not due holds its FIFO group up, for half the retention at most."""
+        age = self._clock.now() - held.delivery.sent_at
+        return min(delay, (await self._settings()).retention / 2 - age)
+
     async def _dead_letter(self, held: InFlight, outcome: Outcome) -> float | None:
-        error = await self._describe()
+        is_known = self._queue.dead_letters or self._queue.blocks
+        error = None if is_known else await self._describe()
         target = self._queue.dead_letters
         if error:
             obstacle = f"Its dead-letter queue could not be looked up. {error}"
         elif self._queue.blocks:
             obstacle = "Its group waits behind it, since the queue blocks on failure."
         elif target is None:
-            obstacle = "Its queue has no dead-letter queue. Run: suisha queues create"
+            obstacle = f"Its queue has no dead-letter queue. Run: {self._create_command}"
         else:
             # Alerts quote the reason.
             told = replace(outcome, reason=held.scrub(outcome.reason))
@@ -173,20 +193,27 @@ class Settler:
                 self._reporter.dead(held, outcome, sqs.name_in(target))
                 return None
             obstacle = f"Its dead letter could not be sent. {error}"
+        if held.is_deleted:
+            self._reporter.gone(held, outcome, obstacle)
+            return None
         wait = max((held.handler.retry if held.handler else self._retry).max_delay, _LEAST_WAIT)
         self._reporter.kept(held, outcome, wait, obstacle)
         return wait
 
+    async def _settings(self) -> QueueInfo:
+        await self._describe()
+        return self._info or QueueInfo()
+
     async def _describe(self) -> BrokerError | None:
         async with self._describing:
-            if not self._described:
+            if not self._info:
                 describe = partial(self._broker.describe, self._queue.address)
                 try:
-                    info = await self._outage.outlast(describe, PATIENCE)
+                    self._info = await self._outage.outlast(describe, PATIENCE)
                 except BrokerError as error:
                     return error
-                self._queue = replace(self._queue, dead_letters=info.dead_letters)
-                self._described = True
+                if not (self._queue.dead_letters or self._queue.blocks):
+                    self._queue = replace(self._queue, dead_letters=self._info.dead_letters)
         return None
 
     async def _send(self, queue: str, forms: list[Outgoing]) -> BrokerError | None:

@@ -28,19 +28,21 @@ def announce(
             queue.blocks and "blocks on failure",
             queue.dead_letters and f"dead letters to {name_in(queue.dead_letters)}",
         ]
-        handlers = ", ".join(handler.name for handler in plan.handlers_on(queue.name))
+        names = [each.name for each in plan.handlers_on(queue.name) if not each.executor]
+        handlers = ", ".join(names + ["any of the tasks"] * bool(queue.read_foreign))
         described = ", ".join(str(fact) for fact in facts if fact)
         log.info('Queue "%s" (%s): %s', queue.name, described, handlers or "any job sent here")
     for queue, info, _ in queues:
-        _warn_about(queue, info, plan.most_attempts(queue.name))
-    unwrapped = [each.name for each in (*plan.jobs.values(), *plan.consumers) if not each.is_async]
+        _warn_about(queue, info, plan)
+    own = [each for each in (*plan.jobs.values(), *plan.consumers) if not each.executor]
+    unwrapped = [each.name for each in own if not each.is_async]
     for wrapper in plan.middleware:
         if wrapper.is_async and unwrapped and not wrapper.is_own:
             log.info("Middleware %s is async, so it skips %s.", wrapper.name, ", ".join(unwrapped))
 
 
-def _warn_about(queue: QueueSpec, info: QueueInfo, attempts: int) -> None:
-    name = queue.name
+def _warn_about(queue: QueueSpec, info: QueueInfo, plan: Plan) -> None:
+    name, attempts = queue.name, plan.most_attempts(queue.name)
     if queue.blocks:
         if info.max_receives:
             log.warning(
@@ -52,8 +54,8 @@ def _warn_about(queue: QueueSpec, info: QueueInfo, attempts: int) -> None:
     if not queue.dead_letters:
         log.warning(
             'Queue "%s" has no dead-letter queue, so a message that fails for good will keep '
-            "coming back until retention ends. Run: suisha queues create",
-            name,
+            "coming back until retention ends. Run: %s",
+            *(name, plan.create_command),
         )
     if info.max_receives and info.max_receives <= attempts + SUSPECT_AFTER:
         log.warning(

@@ -67,6 +67,8 @@ class Recorder:
         if run.progress:
             fraction, words = run.progress
             detail.progress = fraction, cut(held.scrub(words), entries.MAX_NOTE)
+        if job and job.is_foreign and status != "success":
+            detail.message = _message_to_keep(held, status, outcome)
         update = Update(
             held.id,
             entries.bucket(status, held.queue, held.name),
@@ -145,6 +147,12 @@ class Recorder:
         )
 
 
+def _message_to_keep(held: InFlight, status: Status, outcome: Outcome | None) -> str:
+    has_letter = status == "failed" and outcome and not outcome.is_handled
+    body = held.open().body
+    return "" if has_letter or len(body) > entries.MAX_MESSAGE else body
+
+
 def _head(held: InFlight) -> str:
     """Returns the part of a record that never changes. If no handler is known, nothing says what
     must be redacted, so the arguments are left out."""
@@ -154,7 +162,7 @@ def _head(held: InFlight) -> str:
         head.caller = cut(job.caller, entries.MAX_NOTE) if isinstance(job.caller, str) else ""
         head.unique, head.headers = job.extras.unique, job.extras.headers
         head.exact = job.extras.exact
-        head.altered = bool(delivery.attributes)
+        head.altered = job.is_foreign or bool(delivery.attributes)
     if held.handler:
         head.show(held.arguments, held.handler.redact)
     return entries.dump(head)

@@ -69,7 +69,7 @@ class Reporter:
     def dropped(self, held: InFlight, outcome: Outcome) -> None:
         if outcome.kind is Kind.CANCELLED:
             self._note(held, "cancelled", outcome)
-            log.info("%s was cancelled.", label(held))
+            log.info("%s was cancelled.%s", label(held), f" {outcome.reason}".rstrip())
         elif outcome is SUPERSEDED:
             self._count(held, "duplicate")
             log.info("%s is dropped. %s", label(held), outcome.reason)
@@ -77,6 +77,16 @@ class Reporter:
             self._count(held, "duplicate")
             held.run = replace(held.run, no_result="It was dropped as a duplicate.")
             self._record(held, "success", outcome)
+
+    def handled(self, held: InFlight, outcome: Outcome) -> None:
+        """Reports a retry or a failure that the message's own library has dealt with and logged."""
+        statuses: dict[Kind, Status] = {Kind.RETRY: "retrying", Kind.SNOOZE: "scheduled"}
+        self._note(held, statuses.get(outcome.kind, "failed"), outcome)
+
+    def gone(self, held: InFlight, outcome: Outcome, obstacle: str) -> None:
+        """Reports a failed message that was deleted before its run, and has no dead letter."""
+        self._note(held, "failed", replace(outcome, is_handled=True))
+        self._log(logging.ERROR, held, outcome, f"it was deleted before it ran. {obstacle}")
 
     def handed_back(self, held: InFlight) -> None:
         if held.run.began:
@@ -145,7 +155,7 @@ class Reporter:
         if repeated and outcome.kind is Kind.RETRY:
             return
         of = ""
-        if handler and held.run.duration is not None:
+        if handler and not handler.executor and held.run.duration is not None:
             most = handler.retry.attempts  # An attempt that is only estimated can lie beyond it.
             of = f" on attempt {held.attempt}{f' of {most}' * (held.attempt <= most)}"
         trace = None if repeated else users_traceback(outcome.error)

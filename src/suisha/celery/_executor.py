@@ -1,0 +1,242 @@
+"""Takes one task from its message to its outcome, as Celery's consumer and pool would.
+
+Celery's own `Request` decides when to acknowledge, and tells the result backend, the chord and the
+errbacks of a task that expires, runs out of time or loses its process.
+"""
+
+import logging
+import os
+import time
+from collections.abc import Callable
+from datetime import UTC, datetime
+from typing import Any
+
+import celery
+from celery import signals
+from celery.app import trace
+from celery.exceptions import NotRegistered, TimeLimitExceeded, WorkerLostError
+from celery.utils.time import rate
+from celery.worker import state
+
+from .._core import forks, outcomes
+from .._core.errors import ArgumentError, describe
+from .._core.outcomes import CANCELLED, DONE, HAND_BACK, Kind, Outcome
+from .._core.sqs import TIME_SLACK
+from .._worker.call import Call, Result
+from .._worker.execution.active import ActiveCalls
+from .._worker.inflight import RunReport
+from .._worker.queue.router import unknown
+from .._worker.shutdown import Shutdown
+from . import _outcomes, _tracing
+from ._outcomes import Said
+from ._pool import CutOff, Pool, PoolBroken
+from ._queues import Queues
+from ._rates import LONGEST_IN_A_SLOT, RateLimit
+from ._requests import Requests
+from ._tracing import Ending, Order
+
+log = logging.getLogger("celery.worker.strategy")
+
+_EXPIRED = Outcome(Kind.CANCELLED, reason="It expired before it could start.")
+_LONG_AGO = datetime.fromtimestamp(0, UTC)
+
+
+class Executor:
+    """A `ForeignExecutor`. With no pool, it runs each task on the thread of its slot."""
+
+    def __init__(
+        self, app: Any, consumer: Any, queues: Queues, pool: Pool | None, now: Callable[[], float]
+    ) -> None:
+        self._app = app
+        self._consumer = consumer
+        self._queues = queues
+        self._pool = pool
+        self._now = now
+        self._requests = Requests(app, consumer.hostname)
+        rates = {name: rate(task.rate_limit) for name, task in app.tasks.items()}
+        limits = {} if app.conf.worker_disable_rate_limits else rates
+        self._limits = {name: RateLimit(each) for name, each in limits.items() if each}
+
+    def __call__(self, call: Call, active: ActiveCalls, shutdown: Shutdown) -> Result:
+        held, run = call.first, _Run(call, self._pool, shutdown)
+        self._app.set_current()
+        try:
+            request = run.request = self._requests.of(held, run.ack, run.reject)
+        except NotRegistered as error:
+            return Result(unknown(held, f"No task {error}. Is its module imported?", self._now()))
+        except Exception as error:
+            return Result(outcomes.dead(ArgumentError(f"It cannot be read. {describe(error)}")))
+        try:
+            refusal = self._not_now(call, request, shutdown)
+        except Exception as error:  # Such as a result backend that is down.
+            refusal = _outcomes.again(describe(error), held.delivery.receive_count)
+        if refusal:
+            return Result(refusal)
+        self._announce(request)
+        context = active.begin(call)
+        try:
+            outcome = run.execute(self._queues)
+        finally:
+            state.task_ready(request)
+            result = active.end(context, DONE)
+        returned, trace_text = run.ending.returned, getattr(run.ending.info, "traceback", "")
+        return Result(
+            outcome,
+            returned[1] if returned and outcome is DONE and not returned[0] else None,
+            began=result.began,
+            duration=result.duration,
+            report=RunReport(result.began, result.duration, result.progress, trace_text or ""),
+        )
+
+    def _not_now(self, call: Call, request: Any, shutdown: Shutdown) -> Outcome | None:
+        now = self._now()
+        if request.expires and request.expires.timestamp() <= now:
+            request.expires = _LONG_AGO  # Celery reads the real clock, and a harness has its own.
+            return _revoke(request, _EXPIRED)
+        if call.foreign and call.foreign.is_cancelled:
+            return _revoke(request, CANCELLED)
+        if request.eta and (wait := request.eta.timestamp() - now) > TIME_SLACK:
+            return Outcome(Kind.EARLY, wait)
+        if (limit := self._limits.get(request.type)) and (wait := limit.wait(now)):
+            if wait > LONGEST_IN_A_SLOT:
+                return Outcome(Kind.WAIT, wait)
+            time.sleep(min(wait, shutdown.longest_park))
+        return None
+
+    def _announce(self, request: Any) -> None:
+        if log.isEnabledFor(logging.INFO):
+            facts = {"id": request.id, "name": request.name, "eta": request.eta}
+            facts |= {"args": request.argsrepr, "kwargs": request.kwargsrepr}
+            log.info(trace.LOG_RECEIVED, facts, extra={"data": facts})
+        if signals.task_received.receivers:
+            signals.task_received.send(sender=self._consumer, request=request)
+        state.task_reserved(request)
+
+
+def _revoke(request: Any, outcome: Outcome) -> Outcome:
+    """Celery's own list is left as it was, or a retry by hand would be revoked too."""
+    state.revoked.add(request.id)
+    try:
+        request.revoked()
+    finally:
+        state.revoked.discard(request.id)
+    return outcome
+
+
+class _Run:
+    """One run of a task. To its `Request` it is both the pool and the broker."""
+
+    request: Any
+
+    def __init__(self, call: Call, pool: Pool | None, shutdown: Shutdown) -> None:
+        self.ending = Ending()
+        self._call = call
+        self._pool = pool
+        self._shutdown = shutdown
+        self._said: Said | None = None
+        self._has_started = self._is_starting = self._was_cut_off = False
+
+    def execute(self, queues: Queues) -> Outcome:
+        held, request = self._call.first, self.request
+        receives, acks_late = held.delivery.receive_count, request.task.acks_late
+        try:
+            request.execute_using_pool(self)
+        except PoolBroken:
+            raise
+        except celery.exceptions.TaskRevokedError:
+            return _EXPIRED
+        except Exception as fault:
+            log.exception("Task %s[%s] could not be started or concluded.", held.name, held.id)
+            if not self._has_started or (acks_late and self.ending.error):
+                failed = _outcomes.again(describe(fault), receives)
+                return outcomes.dead(fault) if held.is_deleted else failed
+        if self._was_cut_off:
+            is_lost = self._has_started and not acks_late
+            return outcomes.dead(self.ending.error or WorkerLostError()) if is_lost else HAND_BACK
+        if self.ending.unsent:
+            return _outcomes.again(f"a send that failed ({self.ending.unsent})", receives)
+        error = self.ending.error
+        backoff = (
+            queues.backoff(held.queue, request.type, receives) if error and acks_late else None
+        )
+        return _outcomes.decide(request, error, self._said, receives, backoff)
+
+    def ack(self, *_: object) -> None:
+        self._said = Said.ACK
+        if self._is_starting and (foreign := self._call.foreign):
+            foreign.delete_now(self._call.first)
+
+    def reject(self, _logger: object, _errors: object, requeue: bool) -> None:
+        self._said = Said.REQUEUE if requeue else Said.REJECT
+
+    def apply_async(
+        self,
+        function: Callable[..., Any],
+        args: tuple[Any, ...],
+        *,
+        accept_callback: Callable[[int, float], None],
+        timeout_callback: Callable[[bool, float], None],
+        callback: Callable[[Any], None],
+        error_callback: Callable[[Any], None],
+        soft_timeout: float | None = None,
+        timeout: float | None = None,
+        **_: object,
+    ) -> None:
+        """Unlike that of Celery's pools, it returns when the task has ended."""
+
+        def accept(pid: int) -> None:
+            self._is_starting = True
+            accept_callback(pid, time.monotonic())
+            self._is_starting, self._has_started = False, True
+
+        request = self.request
+        is_in_chord = bool((request.body[2] or {}).get("chord"))
+        order = Order(function, args, request.task.acks_late, is_in_chord)
+        try:
+            if self._pool:
+                limits = soft_timeout, timeout, lambda: timeout_callback(True, soft_timeout or 0)
+                self.ending = self._pool.run(order, self._shutdown, accept, *limits)
+            else:
+                self.ending = _here(order, accept)
+        except TimeLimitExceeded as error:
+            self.ending = _tracing.failed_with(error)
+            timeout_callback(False, timeout or 0)
+            self._signal_timeout(error)
+            return
+        except CutOff:
+            self._was_cut_off = True
+            self.ending = _tracing.failed_with(WorkerLostError("A shutdown ended its process."))
+            if order.acks_late or not self._has_started:
+                return
+        if self.ending.returned:
+            callback(self.ending.returned)
+        elif self.ending.raised:
+            error_callback(self.ending.raised)
+
+    def _signal_timeout(self, error: BaseException) -> None:
+        """Before 5.7 Celery sends this from a second callback, which also repeats the errbacks."""
+        if celery.version_info < (5, 7):
+            request, info = self.request, self.ending.info
+            signals.task_failure.send(
+                sender=request.task,
+                task_id=request.id,
+                exception=error,
+                args=request.args,
+                kwargs=request.kwargs,
+                traceback=info.traceback,
+                einfo=info,
+            )
+
+
+def _here(order: Order, accept: Callable[[int], None]) -> Ending:
+    depth = forks.depth
+    accept(os.getpid())
+    try:
+        ending = _tracing.run(order)
+    except BaseException as error:
+        forks.exit_if_forked(depth, error)
+        lost = WorkerLostError(describe(error))
+        lost.__cause__ = error
+        return _tracing.failed_with(lost)
+    forks.exit_if_forked(depth)
+    return ending
