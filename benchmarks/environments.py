@@ -9,6 +9,10 @@ ROOT = Path(__file__).parents[1]
 HOME = ROOT / ".venv-peers"
 PACKAGES = {
     "suisha": ["--constraint", f"{ROOT}/requirements-dev.txt", "--editable", f"{ROOT}[redis]"],
+    "suisha-celery": [
+        *("--constraint", f"{ROOT}/requirements-dev.txt"),
+        *("--editable", f"{ROOT}[celery]"),
+    ],
     "boto3": ["--constraint", f"{ROOT}/requirements-dev.txt", "boto3"],
     "celery": ["celery[sqs]==5.7.0"],
     "dramatiq": ["dramatiq==2.2.1", "dramatiq-sqs==0.4.4"],
