@@ -35,8 +35,8 @@ class Shop(Project):
     def python(self, source):
         """Runs the source beside the app, and returns the JSON that it prints last, if any."""
         output = self.run("-c", f"from tasks import *\n{textwrap.dedent(source)}")
-        last = output.strip().rpartition("\n")[2]
-        return json.loads(last) if last[:1] in ("[", "{") else None
+        last = [line for line in output.splitlines() if line[:1] in ("[", "{")][-1:]
+        return json.loads(last[0]) if last else None
 
     def worker(self, *flags, app="tasks:app", **options):
         process = self.start("-m", "suisha", "worker", app, *flags, **options)

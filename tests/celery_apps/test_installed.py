@@ -85,6 +85,24 @@ def test_a_waiting_task_that_is_cancelled_and_retried_runs_once(shop, results, l
 
 
 @SLOW
+def test_a_task_that_is_lost_with_its_worker_shows_as_failed_and_can_be_retried(shop, results):
+    shop.write(f"""{BOTH}
+    @app.task
+    def early():
+        note("started")
+        wait_until_told()
+    """)
+    worker = shop.worker(app="tasks:ours")
+    shop.python("early.apply_async(task_id='t1')")
+    assert record(shop, "t1", "processing")["status"] == "processing"
+    worker.kill()
+    assert "does not come back" in record(shop, "t1", "failed")["error"]
+    shop.tell()
+    shop.python("ours.admin.retry('t1')")
+    assert "1 succeeded" in shop.drain()
+
+
+@SLOW
 def test_a_dead_lettered_task_is_redriven(shop, results, lab):
     shop.write("""
         import suisha, suisha.celery
@@ -100,7 +118,7 @@ def test_a_dead_lettered_task_is_redriven(shop, results, lab):
     assert "2 failed" in shop.drain()
     shop.tell()
     shop.suisha("jobs", "retry", "a", "--app", "tasks:app")
-    shop.suisha("dead", "redrive", "celery", "--yes", "--app", "tasks:app")
+    shop.suisha("dead", "redrive", "celery", "--app", "tasks:app")
     assert "2 succeeded" in shop.drain()
     assert (len(shop.notes("ran")), lab.peek("celery-dead")) == (2, [])
 

@@ -150,7 +150,7 @@ def test_what_has_no_effect_is_named_by_the_banner_and_the_doctor(shop):
         @app.task(time_limit=5)
         def limited(): ...
     """)
-    for output in (shop.drain(), shop.suisha("doctor", "--app", "tasks:app")):
+    for output in (shop.drain(), shop.suisha("doctor", "--app", "tasks:app", status=1)):
         for name in (
             "worker_prefetch_multiplier",
             "worker_send_task_events",

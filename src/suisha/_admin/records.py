@@ -109,6 +109,8 @@ class Records:
             await self._ask(lambda store: store.release([(unique, id, 0)]))
         if queue:
             update = self.cancellation(id, entries.bucket("cancelled", queue, name), rank)
+            if stored and (message := detail_in(stored).message):
+                update.detail = entries.dump(Detail(message=message))
             await self._ask(lambda store: store.write([update], []))
         await self._storage.broadcasts.sync()
         if status == "processing":  # It may have ended, with its worker yet to write that.

@@ -64,15 +64,20 @@ def list_letters(
         return
     with progress.of_scan(dead):
         listing = io.run(dead._list(limit, dead._filter(where), letters.in_brief))
+    has_tasks = any(letter.arguments for letter in listing.letters)
+    last = ["ERROR", "ARGUMENTS"][: 1 + has_tasks]
     if each and listing.letters:
-        rows = [[d.id, d.name, d.sent_at, d.error] for d in listing.letters]
-        output.table(["ID", "JOB", "TIME", "ERROR"], rows)
+        rows = [
+            [d.id, d.name, d.sent_at, d.error, *[d.arguments] * has_tasks] for d in listing.letters
+        ]
+        output.table(["ID", "JOB", "TIME", *last], rows)
     elif listing.letters:
         groups = [
             [g.count, g.name, g.newest.sent_at, g.newest.id, g.kind, g.error]
+            + [g.newest.arguments] * has_tasks
             for g in listing.groups
         ]
-        output.table(["COUNT", "JOB", "NEWEST", "ITS ID", "KIND", "ERROR"], groups)
+        output.table(["COUNT", "JOB", "NEWEST", "ITS ID", "KIND", *last], groups)
     typer.echo(f"{len(listing.letters):,} of {listing.seen:,} match.{_caveat(listing, 'Left out')}")
 
 

@@ -88,6 +88,8 @@ class Detail(Struct, omit_defaults=True, gc=False):
     message: str = ""
     """The whole of another library's message, unless it has succeeded or has a dead letter. A retry
     by hand sends it again."""
+    is_deleted: bool = False
+    """That message was deleted before this run, so it does not come back if its worker dies."""
 
 
 class AttemptEntry(Struct, omit_defaults=True, gc=False):
@@ -98,6 +100,15 @@ class AttemptEntry(Struct, omit_defaults=True, gc=False):
     outcome: str = "processing"
     error: str = ""
     traceback: str = ""
+
+
+def carried_over(detail: str) -> Detail:
+    """Return the part of a record's detail that must outlive a change of its status."""
+    try:
+        old = msgspec.json.decode(detail, type=Detail)
+    except ValueError:
+        return Detail()
+    return Detail(message=old.message, is_deleted=old.is_deleted)
 
 
 def dump(entry: Any) -> str:

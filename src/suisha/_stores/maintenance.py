@@ -78,7 +78,8 @@ async def _reap_page(
 
 
 def _orphaned(id: str, stored: Stored, dead: set[str], keep: Keep, now: float) -> Update | None:
-    """Return an update that marks the record as queued, if its worker is dead.
+    """Return an update that marks the record as queued, if its worker is dead, or as failed if
+    its message is gone too.
 
     The update ranks just above what it replaces, and so below anything that has happened since.
     """
@@ -90,12 +91,17 @@ def _orphaned(id: str, stored: Stored, dead: set[str], keep: Keep, now: float) -
     if status != "processing" or last.worker not in dead:
         return None
     lost = replace(last, ended=now, outcome="lost", error="Its worker stopped answering.")
+    detail = entries.carried_over(stored.detail)
+    status = "failed" if detail.is_deleted else "queued"
+    if detail.is_deleted:
+        detail.error = f"{lost.error} It was deleted before it ran, so it does not come back."
     return Update(
         id,
-        entries.bucket("queued", queue, name),
+        entries.bucket(status, queue, name),
         stored.rank,
         stored.time + 1,
-        keep.life("queued"),
+        keep.life(status),
+        detail=entries.dump(detail) if detail != entries.Detail() else "",
         attempt=entries.dump(lost),
         attempt_began=entries.microseconds(last.began),
     )

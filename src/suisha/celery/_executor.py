@@ -23,6 +23,7 @@ from .._core.errors import ArgumentError, describe
 from .._core.outcomes import CANCELLED, DONE, HAND_BACK, Kind, Outcome
 from .._core.sqs import TIME_SLACK
 from .._worker.call import Call, Result
+from .._worker.context import Context
 from .._worker.execution.active import ActiveCalls
 from .._worker.inflight import RunReport
 from .._worker.queue.router import unknown
@@ -58,7 +59,7 @@ class Executor:
         self._limits = {name: RateLimit(each) for name, each in limits.items() if each}
 
     def __call__(self, call: Call, active: ActiveCalls, shutdown: Shutdown) -> Result:
-        held, run = call.first, _Run(call, self._pool, shutdown)
+        held, run = call.first, _Run(call, self._pool, active, shutdown)
         self._app.set_current()
         try:
             request = run.request = self._requests.of(held, run.ack, run.reject)
@@ -73,12 +74,11 @@ class Executor:
         if refusal:
             return Result(refusal)
         self._announce(request)
-        context = active.begin(call)
         try:
             outcome = run.execute(self._queues)
         finally:
             state.task_ready(request)
-            result = active.end(context, DONE)
+            result = active.end(run.context, DONE) if run.context else Result(DONE)
         returned, trace_text = run.ending.returned, getattr(run.ending.info, "traceback", "")
         return Result(
             outcome,
@@ -128,13 +128,18 @@ class _Run:
 
     request: Any
 
-    def __init__(self, call: Call, pool: Pool | None, shutdown: Shutdown) -> None:
+    def __init__(
+        self, call: Call, pool: Pool | None, active: ActiveCalls, shutdown: Shutdown
+    ) -> None:
         self.ending = Ending()
+        self.context: Context | None = None
+        """It is set once the task has started."""
+        self._active = active
         self._call = call
         self._pool = pool
         self._shutdown = shutdown
         self._said: Said | None = None
-        self._has_started = self._is_starting = self._was_cut_off = False
+        self._is_starting = self._was_cut_off = False
 
     def execute(self, queues: Queues) -> Outcome:
         held, request = self._call.first, self.request
@@ -147,11 +152,11 @@ class _Run:
             return _EXPIRED
         except Exception as fault:
             log.exception("Task %s[%s] could not be started or concluded.", held.name, held.id)
-            if not self._has_started or (acks_late and self.ending.error):
+            if not self.context or (acks_late and self.ending.error):
                 failed = _outcomes.again(describe(fault), receives)
                 return outcomes.dead(fault) if held.is_deleted else failed
         if self._was_cut_off:
-            is_lost = self._has_started and not acks_late
+            is_lost = self.context and not acks_late
             return outcomes.dead(self.ending.error or WorkerLostError()) if is_lost else HAND_BACK
         if self.ending.unsent:
             return _outcomes.again(f"a send that failed ({self.ending.unsent})", receives)
@@ -187,7 +192,7 @@ class _Run:
         def accept(pid: int) -> None:
             self._is_starting = True
             accept_callback(pid, time.monotonic())
-            self._is_starting, self._has_started = False, True
+            self._is_starting, self.context = False, self._active.begin(self._call)
 
         request = self.request
         is_in_chord = bool((request.body[2] or {}).get("chord"))
@@ -206,7 +211,7 @@ class _Run:
         except CutOff:
             self._was_cut_off = True
             self.ending = _tracing.failed_with(WorkerLostError("A shutdown ended its process."))
-            if order.acks_late or not self._has_started:
+            if order.acks_late or not self.context:
                 return
         if self.ending.returned:
             callback(self.ending.returned)

@@ -27,6 +27,7 @@ from . import kinds
 
 NO_REASON = "No reason is recorded: SQS's redrive policy moved it, or there was no room for one."
 _MOST_RETRIES = 1000
+_MOST_SHOWN = 2500
 
 
 class DeadLetter(Struct, frozen=True, kw_only=True):
@@ -44,6 +45,8 @@ class DeadLetter(Struct, frozen=True, kw_only=True):
     """When it was dead-lettered. If SQS moved it out of a standard queue, when it was first
     sent."""
     message_id: str
+    arguments: str | None = None
+    """For a Celery task, whose body people cannot read: its arguments as Celery shows them."""
 
 
 class DeadGroup(Struct, frozen=True, kw_only=True):
@@ -125,10 +128,7 @@ def live_count(listing: DeadListing) -> int:
 
 
 def job_in(delivery: Delivery | Outgoing) -> Envelope | None:
-    return _job_of(unwrap(delivery.body, delivery.attributes).body)
-
-
-def _job_of(body: str) -> Envelope | None:
+    body = unwrap(delivery.body, delivery.attributes).body
     with contextlib.suppress(ArgumentError):
         return envelope.read(body)
     return kombu.read(body)
@@ -166,19 +166,20 @@ def letter_of(delivery: Delivery) -> DeadLetter:
         group=delivery.group,
         sent_at=envelope.moment(delivery.sent_at),
         message_id=delivery.id,
+        arguments=entries.cut(job.payload or "", _MOST_SHOWN) if job and job.is_foreign else None,
     )
 
 
 def arguments_of(letter: DeadLetter, plan: Plan) -> str:
     """Returns the redacted arguments, or nothing if no handler says what must be redacted."""
+    if letter.arguments:  # The task's sender has hidden whatever is secret.
+        return letter.arguments
     body = unwrap(letter.body, {}).body
     handlers = [each for each in plan.consumers if each.queue == plan.queues[0].name]
     if letter.name:
         handlers = [plan.jobs[letter.name]] if letter.name in plan.jobs else []
-        job = _job_of(body)
-        body = job.payload or "{}" if job else body
-        if job and job.is_foreign:  # Its sender has hidden whatever is secret.
-            return body
+        with contextlib.suppress(ArgumentError):
+            body = envelope.read(body).payload or "{}"
     names = {name for handler in handlers for name in handler.redact}
     return "" if not handlers else redaction.redact(body, names).json if names else body
 
@@ -273,6 +274,8 @@ def to_line(delivery: Delivery) -> str:
     letter = letter_of(delivery)
     typed = {name: {"type": a.type, "value": a.value} for name, a in delivery.attributes.items()}
     fields: dict[str, Any] = {**msgspec.structs.asdict(letter), "attributes": typed}
+    if letter.arguments is None:
+        del fields["arguments"]
     return text.dump(fields)
 
 

@@ -69,6 +69,7 @@ class Recorder:
             detail.progress = fraction, cut(held.scrub(words), entries.MAX_NOTE)
         if job and job.is_foreign and status != "success":
             detail.message = _message_to_keep(held, status, outcome)
+            detail.is_deleted = held.is_deleted and status == "processing"
         update = Update(
             held.id,
             entries.bucket(status, held.queue, held.name),
