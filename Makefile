@@ -18,7 +18,7 @@ INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check
 APT := $(if $(filter 0,$(shell id -u)),,sudo) env DEBIAN_FRONTEND=noninteractive apt-get -qq
 SYSTEM_INSTALL = $(if $(shell command -v brew),brew install $(1),($(APT) update && $(APT) install -y $(2)))
 
-.PHONY: demo test test-quick test-full test-lowest lint bench soak redis postgres chromium
+.PHONY: demo test test-quick test-full test-lowest lint bench soak conformance redis postgres chromium
 
 demo: $(VENV)/.runtime
 	$(BIN)/suisha demo
@@ -35,6 +35,7 @@ test-quick: $(VENV)/.development redis
 test-full: $(VENV)/.development redis postgres chromium
 	$(BIN)/pytest -n 6 --dist worksteal -m slow
 	$(MAKE) --no-print-directory test-lowest
+	$(MAKE) --no-print-directory conformance CONFORMANCE="--worker suisha"
 
 test-lowest: $(LOWEST)/.installed redis
 	$(LOWEST)/bin/pytest -n 6 $(LOWEST_TESTS)
@@ -50,6 +51,10 @@ bench: $(VENV)/.development redis
 
 soak: $(VENV)/.development redis
 	PYTHONPATH=tools $(BIN)/python -m soak $(SEED)
+
+# CONFORMANCE takes --worker celery or suisha, --pool threads, and -k as in pytest.
+conformance: $(VENV)/.development redis
+	PYTHONPATH=tools $(BIN)/python -m conformance $(CONFORMANCE)
 
 redis:
 	@command -v redis-server >/dev/null || $(call SYSTEM_INSTALL,redis,redis-server)
