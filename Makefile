@@ -51,6 +51,7 @@ bench: $(VENV)/.development redis
 
 soak: $(VENV)/.development redis
 	PYTHONPATH=tools $(BIN)/python -m soak $(SEED)
+	PYTHONPATH=tools $(BIN)/python -m celeryfleet $(SEED)
 
 # CONFORMANCE takes --worker celery or suisha, --pool threads, and -k as in pytest.
 conformance: $(VENV)/.development redis

@@ -1,0 +1,1 @@
+"""One Celery worker and one of Suisha's share queues, under SIGTERM and SQS errors."""
