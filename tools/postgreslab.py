@@ -7,8 +7,12 @@ import signal
 import subprocess
 import tempfile
 import time
+from typing import Any
 
+import psutil
 import psycopg
+
+OWNER = "nobody" if os.geteuid() == 0 else None  # The server refuses to run as root.
 
 
 def _program(name: str) -> str:
@@ -19,38 +23,69 @@ def _program(name: str) -> str:
     raise FileNotFoundError(f"{name} is not installed. Run: make postgres")
 
 
-class Postgres:
-    """Use it as a context manager. The user and the database are both `postgres`."""
+def wait_for_answer(url: str, process: "subprocess.Popen[bytes]") -> None:
+    """Return once a connection to `url` runs a query, unless `process` ends first."""
+    deadline = time.monotonic() + 60
+    while True:
+        try:
+            with psycopg.connect(url) as connection:
+                connection.execute("SELECT 1")
+            return
+        except psycopg.OperationalError:
+            if process.poll() is not None or time.monotonic() > deadline:
+                raise
+            time.sleep(0.05)
 
-    def __init__(self, port: int) -> None:
+
+class Postgres:
+    """Use it as a context manager. The user and the database are both `postgres`.
+
+    Args:
+        durable: Wait for the disk at each commit, as a server in production does.
+    """
+
+    def __init__(self, port: int, *, durable: bool = False) -> None:
         self.port = port
+        self.url = f"postgresql://postgres@127.0.0.1:{port}/postgres"
+        self._durable = durable
         self._folder = tempfile.TemporaryDirectory()
-        self._owner = "nobody" if os.geteuid() == 0 else None  # It refuses to run as root.
+        self._there: dict[str, Any] = {
+            "cwd": self._folder.name,
+            "user": OWNER,
+            "stdout": subprocess.DEVNULL,
+        }
 
     def __enter__(self) -> "Postgres":
-        folder = self._folder.name
-        if self._owner:
-            shutil.chown(folder, self._owner)
-        there = {"cwd": folder, "user": self._owner, "stdout": subprocess.DEVNULL}
+        if OWNER:
+            shutil.chown(self._folder.name, OWNER)
         making = "-D . -U postgres -A trust -E UTF8 --no-locale --no-sync"
-        subprocess.run([_program("initdb"), *making.split()], check=True, **there)
-        serving = f"-D . -F -h 127.0.0.1 -p {self.port} --unix-socket-directories="
-        self._process = subprocess.Popen([_program("postgres"), *serving.split()], **there)
-        deadline = time.monotonic() + 60
-        while True:
-            try:
-                self.ask("SELECT 1")
-                return self
-            except psycopg.OperationalError:
-                if self._process.poll() is not None or time.monotonic() > deadline:
-                    raise
-                time.sleep(0.05)
+        subprocess.run([_program("initdb"), *making.split()], check=True, **self._there)
+        self.start()
+        return self
 
     def __exit__(self, *_: object) -> None:
-        self._process.send_signal(signal.SIGQUIT)
-        self._process.wait()
+        self.stop()
         self._folder.cleanup()
 
-    def ask(self, query: str) -> list[tuple[object, ...]]:
-        with psycopg.connect(host="127.0.0.1", port=self.port, user="postgres") as connection:
-            return connection.execute(query).fetchall()
+    def start(self) -> None:
+        """Serve what was committed before `stop`, on the same port. Returns once it answers."""
+        serving = f"-D . -h 127.0.0.1 -p {self.port} --unix-socket-directories="
+        serving += "" if self._durable else " -F"
+        self._process = subprocess.Popen([_program("postgres"), *serving.split()], **self._there)
+        wait_for_answer(self.url, self._process)
+
+    def stop(self) -> None:
+        """Stop as a crash does: connections break, and the next start replays the log."""
+        self._process.send_signal(signal.SIGQUIT)
+        self._process.wait()
+
+    def processes(self) -> list[psutil.Process]:
+        """The server's main process, and then those that it has started."""
+        main = psutil.Process(self._process.pid)
+        return [main, *main.children()]
+
+    def ask(self, query: str) -> list[tuple[Any, ...]]:
+        """Run a statement and commit it. Returns its rows, if it has any."""
+        with psycopg.connect(self.url, autocommit=True) as connection:
+            cursor = connection.execute(query)
+            return cursor.fetchall() if cursor.description else []
