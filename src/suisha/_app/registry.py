@@ -147,8 +147,8 @@ class Registry(Struct):
         foreign = settings.peer and settings.peer.queue(name)
         queue = self.queues.get(name) or foreign or QueueSpec(name=checks.queue_name(name))
         if foreign:
-            shared = {"foreign_visibility": foreign.foreign_visibility}
-            queue = replace(queue, read_foreign=foreign.read_foreign, **shared)
+            theirs = ("read_foreign", "foreign_visibility", "longest_poll")
+            queue = replace(queue, **{field: getattr(foreign, field) for field in theirs})
         address = settings.address(name)
         dead_letters = queue.dead_letters and settings.address(queue.dead_letters)
         if dead_letters and sqs.is_fifo(dead_letters) != sqs.is_fifo(address):

@@ -104,6 +104,7 @@ class QueueSpec(Struct, frozen=True, kw_only=True):
     returns None for any other body."""
     foreign_visibility: int | None = None
     """The visibility timeout that that library's own workers need, since they renew no lease."""
+    longest_poll: int | None = None
 
 
 class Wrapper(Struct, frozen=True):

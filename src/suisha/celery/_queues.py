@@ -24,6 +24,7 @@ from ._requests import message_in
 log = logging.getLogger("suisha")
 
 _KOMBUS_VISIBILITY = 1800
+_KOMBUS_POLL = 10
 _KOMBUS_REGION = "us-east-1"
 _AS_SQS_ALLOWS = str.maketrans({**dict.fromkeys(string.punctuation, "_"), "-": "-", ".": "-"})
 
@@ -75,6 +76,7 @@ class Queues:
             name=name,
             address=self._predefined.get(real, {}).get("url", real).rstrip("/"),
             read_foreign=kombu.read,
+            longest_poll=max(int(self.options.get("wait_time_seconds", _KOMBUS_POLL)), 1),
             foreign_visibility=int(
                 float(self.options.get("visibility_timeout") or _KOMBUS_VISIBILITY)
             ),

@@ -25,7 +25,6 @@ _OBEYED = {
 }
 PREFETCH = "The worker holds only what it can start within about a second."
 BROADCASTS = "It needs broadcasts, which SQS does not carry. Use the dashboard and --health-port."
-_POLLS = "The worker always uses long polls."
 _OWN_WORKER = "It belongs to Celery's own worker."
 _REASONS = {
     "prefetch": PREFETCH,
@@ -40,8 +39,7 @@ _REASONS = {
 }
 _UNUSED_PREFIXES = ("worker_", "event_", "control_", "broker_heartbeat", "broker_connection_")
 _TRANSPORT_OPTIONS = {
-    "polling_interval": _POLLS,
-    "wait_time_seconds": _POLLS,
+    "polling_interval": "The worker polls again as soon as it has room.",
     "client-config": "It applies only to what Celery sends, not to the worker's own requests.",
     "supports_fanout": "Subscribe the queue to its topic with: suisha queues subscribe",
     "sts_token_timeout": "The role is assumed again before it expires.",

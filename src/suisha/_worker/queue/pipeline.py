@@ -80,7 +80,7 @@ class Pipeline:
         return not (self.leases or self.receiver.asked)
 
     def poll(self, most: int, longest: float) -> None:
-        self.receiver.poll(most, longest, self.take)
+        self.receiver.poll(most, min(longest, self.queue.longest_poll or longest), self.take)
 
     def take(self, deliveries: list[Delivery], waited: float) -> None:
         """Takes in what a poll has brought after `waited` seconds."""
