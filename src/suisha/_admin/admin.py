@@ -249,7 +249,9 @@ class Admin:
 
         async def read() -> list[HistoryPoint]:
             await storage.journal.flush()
-            return await history.read(storage.link, now - span + seconds, now, int(seconds), queue)
+            return await history.read(
+                storage.records, now - span + seconds, now, int(seconds), queue
+            )
 
         return read()
 

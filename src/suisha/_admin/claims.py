@@ -38,7 +38,7 @@ class Claims:
         self.held: set[Ending] = set()
         self.sent: set[Ending] = set()
         """The caller adds those whose new copy the broker has confirmed."""
-        self._link = storage.link
+        self._link = storage.coordination
         self._owner = os.urandom(8).hex()
         self._keys = {ending: key_of("retry", *ending) for ending in endings}
 

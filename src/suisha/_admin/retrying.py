@@ -99,7 +99,7 @@ class _Retrial:
             if is_cancelled_by_hand(stored)
             for entry in ((_old_copies(id, stored)[0], UNIQUE_LIFE), (CANCEL + id, 0))
         ]:
-            await self._storage.link.ask(lambda store: store.post(lifted), insist=True)
+            await self._storage.coordination.ask(lambda store: store.post(lifted), insist=True)
             await io.sleep(UNTIL_WORKERS_HAVE_HEARD)
 
     async def _send(self, id: str, stored: Stored, claims: Claims) -> None:

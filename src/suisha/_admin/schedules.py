@@ -28,7 +28,7 @@ class ScheduleRecord(Struct, frozen=True, kw_only=True):
 async def read(plan: Plan, storage: Storage, now: float) -> list[ScheduleRecord]:
     jobs = [job for job in plan.jobs.values() if job.cron]
     unmoved = [(mark_of(job), 0.0, 0.0, float(MARK_LIFE)) for job in jobs]
-    marks = await storage.link.ask(lambda store: store.advance(unmoved), insist=True)
+    marks = await storage.coordination.ask(lambda store: store.advance(unmoved), insist=True)
     addresses = {queue.name: queue.address for queue in plan.queues}
     return [
         _record(job, addresses[job.queue], mark, now) for job, mark in zip(jobs, marks, strict=True)

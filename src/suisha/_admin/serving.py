@@ -30,7 +30,7 @@ async def unserved(waiting: Collection[str], plan: Plan, services: Services) -> 
         with_jobs = {queue for status, queue, _ in buckets if status in ("queued", "scheduled")}
         for queue in set(waiting) - served:
             if (queue in with_jobs or plan.handlers_on(queue)) and queue not in services.paused:
-                points = await history.read(storage.link, now - LATELY, now, 60, queue)
+                points = await history.read(storage.records, now - LATELY, now, 60, queue)
                 if not any(p.run_time is not None or p.success or p.failed for p in points):
                     found.add(queue)
     return found

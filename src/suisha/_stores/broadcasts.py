@@ -18,7 +18,7 @@ from .._core.errors import StoreError
 from .._core.outage import log
 from .link import Link
 from .loss_detection import MARKER, Change, LossDetector
-from .protocol import BROADCAST_MEMORY, Store
+from .protocol import BROADCAST_MEMORY, Coordination
 
 CANCEL, PAUSE, SUPERSEDED = "cancel:", "pause:", "superseded:"
 FOR_EVER = 100 * 365 * 86_400
@@ -34,7 +34,7 @@ _MARKER_LIFE = 7 * 86_400
 class Broadcasts:
     """This process's copy of the broadcasts. The I/O thread updates it; any thread may read it."""
 
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: Link[Coordination]) -> None:
         self.cancelled: dict[str, float] = {}
         self.superseded: dict[str, float] = {}
         """The copies of jobs that a retry by hand has replaced, as `GENERATION:ID`."""
@@ -168,9 +168,9 @@ class Broadcasts:
         )
 
 
-async def _changes(after: int, store: Store) -> list[Change]:
+async def _changes(after: int, store: Coordination) -> list[Change]:
     return await store.changes(after, _AT_ONCE)
 
 
-async def _post(entries: list[tuple[str, float]], unless_after: int, store: Store) -> None:
+async def _post(entries: list[tuple[str, float]], unless_after: int, store: Coordination) -> None:
     await store.post(entries, unless_after)

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 
 from .._core.records import HistoryPoint
 from .link import Link
+from .protocol import Records
 
 STEPS = (60, 3600)
 _POINTS_IN_A_COUNTER = 60
@@ -53,7 +54,7 @@ class Tally:
 
 
 async def read(
-    link: Link, since: float, until: float, step: int, queue: str | None
+    link: Link[Records], since: float, until: float, step: int, queue: str | None
 ) -> list[HistoryPoint]:
     """Return a point for every step from `since` to `until`, oldest first."""
     times = range(int(since // step) * step, int(until) + 1, step)

@@ -12,7 +12,7 @@ from . import entries, maintenance
 from .entries import Keep
 from .history import Tally
 from .link import Link
-from .protocol import Update
+from .protocol import Records, Update
 
 _LINGER = 0.1
 _BATCH = 500
@@ -28,7 +28,7 @@ _MAINTENANCE_AFTER = 2000
 class Journal:
     """Buffers updates to records and writes them to the store. Use it only on the I/O thread."""
 
-    def __init__(self, link: Link, keep: Keep, clock: Clock) -> None:
+    def __init__(self, link: Link[Records], keep: Keep, clock: Clock) -> None:
         self.keep = keep
         self.tally = Tally()
         self._link = link

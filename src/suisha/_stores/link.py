@@ -3,14 +3,15 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Generic, TypeVar
+from typing import Final, Generic, TypeVar
 
 from .._core.errors import StoreError, describe
 from .._core.outage import log
-from .protocol import Store, WritesRefused
+from .protocol import Coordination, Role, WritesRefused
 
 T = TypeVar("T")
 R = TypeVar("R")
+S_co = TypeVar("S_co", bound=Role, covariant=True)
 
 _TIMEOUT = 3
 _PROBE_EVERY = 1
@@ -19,14 +20,14 @@ _QUIET = 5
 _MOST_AT_ONCE = 500
 
 
-class Link:
+class Link(Generic[S_co]):
     """Calls the store from the I/O thread, and logs an outage once and its end once.
 
     Only a write shows that an outage is over, since a store that is full can still be read.
     """
 
-    def __init__(self, store: Store) -> None:
-        self.store = store
+    def __init__(self, store: S_co) -> None:
+        self.store: Final = store
         self.failure: StoreError | None = None
         self._probe_at = 0.0
         self._reported: StoreError | None = None
@@ -39,7 +40,7 @@ class Link:
         """Whether the last call failed, and it is too soon to try again."""
         return self.failure is not None and time.monotonic() < self._probe_at
 
-    async def ask(self, call: Callable[[Store], Awaitable[T]], *, insist: bool = False) -> T:
+    async def ask(self, call: Callable[[S_co], Awaitable[T]], *, insist: bool = False) -> T:
         """Call the store, and raise `StoreError` on any failure.
 
         Pass `insist` when a person is waiting: the call is then always tried, and a failure is not
@@ -102,7 +103,9 @@ class Pooled(Generic[T, R]):
     """Batches calls of one kind. Those that arrive during a request share the next request."""
 
     def __init__(
-        self, link: Link, call: Callable[[Store, list[T]], Awaitable[Sequence[R] | None]]
+        self,
+        link: Link[Coordination],
+        call: Callable[[Coordination, list[T]], Awaitable[Sequence[R] | None]],
     ) -> None:
         self._link = link
         self._call = call

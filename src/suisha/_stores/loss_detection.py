@@ -3,7 +3,7 @@
 import time
 
 from .link import Link
-from .protocol import BROADCAST_MEMORY
+from .protocol import BROADCAST_MEMORY, Coordination
 
 Change = tuple[int, str, float]
 """A serial number, an entry, and the seconds that it has left."""
@@ -48,7 +48,7 @@ class LossDetector:
         for entry in list(self._latest)[:-_MOST]:
             del self._latest[entry]
 
-    async def finds_loss(self, link: Link, news: list[Change]) -> bool:
+    async def finds_loss(self, link: Link[Coordination], news: list[Change]) -> bool:
         now = _now(news)
         expected = {
             entry: serial

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from . import entries
 from .entries import AttemptEntry, Keep
 from .link import Link
-from .protocol import NEVER, Store, Stored, Update
+from .protocol import NEVER, Coordination, Records, Store, Stored, Update
 
 _AT_ONCE = 1000
 _REAP_EVERY = 2
@@ -18,7 +18,7 @@ _TURNS = 100_000
 _TURN_LIFE = 3600
 
 
-async def trim(link: Link, cap: int, now: int) -> None:
+async def trim(link: Link[Records], cap: int, now: int) -> None:
     """Delete records until each status has at most `cap`.
 
     The oldest records of the commonest jobs go first, so that rare jobs stay in view.
@@ -35,7 +35,7 @@ async def trim(link: Link, cap: int, now: int) -> None:
                 await link.ask(partial(_evict, bucket, min(left, _AT_ONCE)))
 
 
-async def reap(link: Link, keep: Keep, now: float, *, insist: bool) -> None:
+async def reap(link: Link[Store], keep: Keep, now: float, *, insist: bool) -> None:
     """Mark as queued what a dead worker left processing.
 
     Unless a person is waiting, only one process in the fleet looks each time. If every worker read
@@ -55,7 +55,7 @@ async def reap(link: Link, keep: Keep, now: float, *, insist: bool) -> None:
     await ask(lambda store: store.forget(list(dead)))
 
 
-async def _is_first(link: Link, now: float) -> bool:
+async def _is_first(link: Link[Coordination], now: float) -> bool:
     """Return whether this caller is the first in the current period.
 
     Each period raises a shared mark to a round number, and each caller adds one to it.
@@ -67,7 +67,7 @@ async def _is_first(link: Link, now: float) -> bool:
 
 
 async def _reap_page(
-    bucket: str, cursor: tuple[int, str], dead: set[str], keep: Keep, now: float, store: Store
+    bucket: str, cursor: tuple[int, str], dead: set[str], keep: Keep, now: float, store: Records
 ) -> tuple[int, str] | None:
     places = await store.page([bucket], cursor, 0, _AT_ONCE)
     ids = [id for _, id in places]
@@ -107,5 +107,5 @@ def _orphaned(id: str, stored: Stored, dead: set[str], keep: Keep, now: float) -
     )
 
 
-async def _evict(bucket: str, count: int, store: Store) -> None:
+async def _evict(bucket: str, count: int, store: Records) -> None:
     await store.evict(bucket, count)

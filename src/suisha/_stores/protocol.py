@@ -1,4 +1,4 @@
-"""The interface that a store implements. It knows nothing of what its data means to a job."""
+"""The roles that a store implements. It knows nothing of what its data means to a job."""
 
 from collections.abc import Mapping, Sequence
 from typing import Protocol
@@ -83,15 +83,31 @@ class Answer(Struct, array_like=True, frozen=True, gc=False):
     """The seconds until the first blocking permit expires. `holder` is that permit's owner."""
 
 
-class Store(Protocol):
-    """A store, used from the I/O thread. Calls raise `StoreError`, and each item is atomic.
+class Role(Protocol):
+    """What all roles share. It is used from the I/O thread, and its calls raise `StoreError`.
 
-    Lives and waits go by the store's own clock, so that a fleet agrees on them. A record's time is
-    its writer's, and `now` is the reader's.
+    Each item of a call is atomic. Lives and waits go by the store's own clock, so that a fleet
+    agrees on them.
     """
 
     writes: int
     """Rises with each call which shows that the store takes writes."""
+
+    async def advice(self) -> list[str]:
+        """Return a warning, with its fix, for each server setting that is unsafe."""
+
+    def whereabouts(self) -> str:
+        """Return the store's location for people to read, without any password."""
+
+    async def close(self) -> None:
+        """Close the connections. The next call opens new ones."""
+
+
+class Records(Role, Protocol):
+    """What has happened: the status of jobs, the counters of history, and the list of workers.
+
+    A record's time is its writer's, and `now` is the reader's.
+    """
 
     async def write(
         self, updates: Sequence[Update], counts: Sequence[tuple[str, str, int]]
@@ -117,6 +133,19 @@ class Store(Protocol):
 
     async def counters(self, keys: Sequence[str]) -> list[dict[str, int]]:
         """Return the fields of each counter."""
+
+    async def beat(self, worker: str, description: str, life: float) -> None:
+        """Record that a worker is alive for `life` seconds. An empty description removes it."""
+
+    async def workers(self) -> list[tuple[str, str, bool]]:
+        """Return each worker's id, its description, and whether it is alive."""
+
+    async def forget(self, workers: Sequence[str]) -> None:
+        """Remove these workers from the list."""
+
+
+class Coordination(Role, Protocol):
+    """What processes agree on: permits, marks and broadcasts."""
 
     async def acquire(self, requests: Sequence[tuple[str, Sequence[Need]]]) -> list[Answer]:
         """Give each owner all its permits or none. Asking again for a held permit succeeds."""
@@ -149,20 +178,6 @@ class Store(Protocol):
     async def serials(self, entries: Sequence[str]) -> list[int]:
         """Return the serial number of each entry's last change, or 0 if it is unknown."""
 
-    async def beat(self, worker: str, description: str, life: float) -> None:
-        """Record that a worker is alive for `life` seconds. An empty description removes it."""
 
-    async def workers(self) -> list[tuple[str, str, bool]]:
-        """Return each worker's id, its description, and whether it is alive."""
-
-    async def forget(self, workers: Sequence[str]) -> None:
-        """Remove these workers from the list."""
-
-    async def advice(self) -> list[str]:
-        """Return a warning, with its fix, for each server setting that is unsafe."""
-
-    def whereabouts(self) -> str:
-        """Return the store's location for people to read, without any password."""
-
-    async def close(self) -> None:
-        """Close the connections. The next call opens new ones."""
+class Store(Records, Coordination, Protocol):
+    """Every role. Code that needs only one of them names that one."""

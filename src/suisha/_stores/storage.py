@@ -12,7 +12,7 @@ from .broadcasts import Broadcasts
 from .entries import Keep
 from .journal import Journal
 from .link import Link, Pooled
-from .protocol import Answer, Need, Store, Update
+from .protocol import Answer, Coordination, Need, Records, Store, Update
 
 UNIQUE_LIFE = 15 * 86_400
 """How long a unique key is held past its job's due time. SQS keeps no message that long."""
@@ -23,6 +23,9 @@ class Storage:
 
     def __init__(self, store: Store, keep: Keep, clock: Clock) -> None:
         self.link = link = Link(store)
+        """For the store's health, and for work that needs several roles."""
+        self.records: Link[Records] = link
+        self.coordination: Link[Coordination] = link
         self.journal = Journal(link, keep, clock)
         self._now = clock.now
         self.broadcasts = Broadcasts(link)

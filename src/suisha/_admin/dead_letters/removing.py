@@ -32,7 +32,9 @@ async def superseded(storage: Storage | None, part: Sequence[InFlight]) -> set[I
         asked = {h: f"{SUPERSEDED}{letters.next_generation(j)}:{j.lineage}" for h, j in jobs if j}
         with contextlib.suppress(StoreError):
             if asked:
-                posted = await storage.link.ask(lambda store: store.posted(list(asked.values())))
+                posted = await storage.coordination.ask(
+                    lambda store: store.posted(list(asked.values()))
+                )
                 return {held for held, is_posted in zip(asked, posted, strict=True) if is_posted}
     return set()
 
@@ -68,7 +70,7 @@ class Deletion:
         if storage := self._services.storage:
             with contextlib.suppress(StoreError):
                 counts = [(f"dead:{self._queue.name}", "removals", 1)]
-                await storage.link.ask(lambda store: store.write([], counts))
+                await storage.records.ask(lambda store: store.write([], counts))
         if not is_deleted:
             raise self._stopped(f"Some could not be deleted.{consequence}")
 
@@ -126,7 +128,7 @@ class Redrive(Deletion):
     ) -> None:
         """Adds to `lifted` before it writes, so that the caller can undo a write in doubt."""
         now = entries.microseconds(self._services.clock.now())
-        records = await storage.link.ask(lambda store: store.read(ids, now), insist=True)
+        records = await storage.records.ask(lambda store: store.read(ids, now), insist=True)
         lifted |= {
             id
             for id, stored in zip(ids, records, strict=True)
@@ -134,7 +136,7 @@ class Redrive(Deletion):
         }
         if lifted:
             ended = [(CANCEL + id, 0.0) for id in lifted]
-            await storage.link.ask(lambda store: store.post(ended), insist=True)
+            await storage.coordination.ask(lambda store: store.post(ended), insist=True)
             await io.sleep(UNTIL_WORKERS_HAVE_HEARD)
 
     async def _move(

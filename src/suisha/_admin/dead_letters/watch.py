@@ -93,7 +93,7 @@ class Watch:
         storage, counter = self._dead._services.storage, f"dead:{self._dead._queue.name}"
         with contextlib.suppress(StoreError):
             if storage:
-                [fields] = io.run(storage.link.ask(lambda store: store.counters([counter])))
+                [fields] = io.run(storage.records.ask(lambda store: store.counters([counter])))
                 return fields.get("removals", 0)
         return 0
 

@@ -105,5 +105,5 @@ class Marks:
 
     async def _advance(self, floors: Mapping[str, float]) -> dict[str, float]:
         marks = [(key, floor, 0.0, float(MARK_LIFE)) for key, floor in floors.items()]
-        values = await self._storage.link.ask(lambda store: store.advance(marks))
+        values = await self._storage.coordination.ask(lambda store: store.advance(marks))
         return dict(zip(floors, values, strict=True))

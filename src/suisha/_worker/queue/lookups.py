@@ -79,7 +79,7 @@ class Lookups:
 
         assert held.job
         assert self._storage
-        now, ask = self._now(), self._storage.link.ask
+        now, ask = self._now(), self._storage.records.ask
         with contextlib.suppress(StoreError, msgspec.DecodeError):
             [stored] = await ask(lambda store: store.read([held.id], entries.microseconds(now)))
             texts = stored.attempts if stored else []

@@ -122,7 +122,7 @@ class Recorder:
         other worker corrects the records of one that is not listed."""
         await self._journal.flush()
         if self._is_known and not self._storage.link.failure:
-            await self._storage.link.ask(lambda store: store.beat(self.id, "", 0))
+            await self._storage.records.ask(lambda store: store.beat(self.id, "", 0))
 
     def _describe(self, queues: list[str], concurrency: int) -> str:
         running = [

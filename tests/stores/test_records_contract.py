@@ -1,39 +1,9 @@
-"""One contract for every store."""
+"""The contract of the records role, for every store."""
 
 import itertools
-import time
 
-import pytest
-
-from redislab import Proxy
-from suisha import App
-from suisha._stores.protocol import FINAL, MAX_ATTEMPTS, Answer, Need, Stored
-from tests.stores.helpers import NOW, TOP, store_of, two_nodes, update
-from tests.support import wait_for
-
-
-@pytest.fixture(scope="module")
-def cluster():
-    with two_nodes() as nodes:
-        yield nodes
-
-
-@pytest.fixture
-def serverless(redis):
-    with Proxy(redis, serverless=True) as proxy:
-        yield proxy
-
-
-@pytest.fixture(params=["sqlite", "redis", "serverless", "cluster"])
-def store(request):
-    url = "local"
-    if request.param in ("redis", "serverless"):
-        url = request.getfixturevalue(request.param).url
-    elif request.param == "cluster":
-        seed, holder = request.getfixturevalue("cluster")
-        holder.client.flushall()
-        url = seed.url
-    return store_of(App(broker="local", store=url))
+from suisha._stores.protocol import FINAL, MAX_ATTEMPTS, Stored
+from tests.stores.helpers import NOW, TOP, update
 
 
 def test_a_record_is_the_same_in_whatever_order_its_writes_come(store):
@@ -96,52 +66,6 @@ def test_counts_add_up(store):
     assert store.counters(["k", "absent"]) == [{"f": 6, "g": 2 * 10**12}, {}]
 
 
-def test_permits_are_all_or_nothing_and_asking_twice_is_harmless(store):
-    two, one = Need("two", 2, 60), Need("one", 1, 30)
-    answers = store.acquire([("a", [two, one]), ("a", [two, one]), ("b", [two, one]), ("c", [two])])
-    assert [answer.blocked for answer in answers] == [-1, -1, 1, -1]
-    assert answers[2].holder == "a"
-    assert 25 < answers[2].wait <= 30
-    store.release([("two", "c", 0), ("one", "not its owner", 0)])
-    assert [a.blocked for a in store.acquire([("d", [one]), ("d", [two])])] == [0, -1]
-
-
-def test_a_permit_lapses_unless_renewed_and_is_not_brought_back(store):
-    kept, lost = Need("kept", 1, 1), Need("lost", 1, 1)
-    store.acquire([("a", [kept, lost])])
-    store.renew([("kept", "a", 60)])
-    time.sleep(1.1)
-    store.renew([("lost", "a", 60)])
-    assert [a.blocked for a in store.acquire([("b", [kept]), ("b", [lost])])] == [0, -1]
-
-
-def test_complete_work_is_skipped_and_takes_no_permit_until_it_is_forgotten(store):
-    first, second, room = Need("1", 1, 9, True), Need("2", 1, 9, True), Need("room", 1, 9)
-    store.release([("1", "a", 1)])
-    assert store.acquire([("b", [first, room]), ("c", [first, second, room])]) == [Answer([0])] * 2
-    assert store.acquire([("d", [room])])[0].holder == "c"
-    wait_for(lambda: store.acquire([("e", [first])]) == [Answer()])
-
-
-def test_a_mark_only_rises(store):
-    marks = [("m", 0, 0, 9), ("m", 1.8e9, 0.25, 9), ("m", 5, 0.25, 9)]
-    assert store.advance(marks) == [0, 1.8e9 + 0.25, 1.8e9 + 0.5]
-
-
-def test_the_board_tells_each_change_once(store):
-    store.post([("a", 60), ("b", 60), ("c", 60)])
-    first, second = store.changes(0, 2)
-    assert first[1] == "a"
-    assert second[1] == "b"
-    assert 50 < second[2] <= 60
-    store.post([("a", 0)])
-    assert [(e, bool(left)) for _, e, left in store.changes(second[0], 9)] == [
-        ("c", True),
-        ("a", False),
-    ]
-    assert store.posted(["a", "b", "absent"]) == [False, True, False]
-
-
 def test_a_silent_worker_is_listed_as_dead_until_it_is_forgotten(store):
     for worker, life in {"alive": 60, "dead": 0, "gone": 60}.items():
         store.beat(worker, "a b\nc", life)
@@ -179,14 +103,3 @@ def test_calls_of_any_size_work(store):
     assert [stored.bucket for stored in store.read(names, NOW)] == names
     assert len(store.page(names, TOP, 0, 1)) == 4100
     assert store.counters([*names, "k"])[-1] == {"f": 1}
-    requests = [(name, [Need(name + kind, 1, 60) for kind in "abcdefghi"]) for name in names[:500]]
-    assert store.acquire([*requests, ("late", requests[0][1])])[-1].holder == "0000"
-
-
-def test_a_post_can_give_way_to_a_later_one(store):
-    store.post([("old", 0)])
-    [before] = store.serials(["old"])
-    store.post([("new", 0)])
-    store.post([("old", 60), ("new", 60), ("absent", 60)], before)
-    assert store.posted(["old", "new", "absent"]) == [True, False, True]
-    assert store.serials(["never"]) == [0]
