@@ -47,6 +47,8 @@ __all__ = [
     "JobTimeout",
     "Limit",
     "Message",
+    "OutboxFailure",
+    "OutboxStatus",
     "PreparedJob",
     "Progress",
     "Queue",
@@ -72,6 +74,7 @@ if TYPE_CHECKING:
     from . import aws
     from . import celery as celery
     from . import django as django
+    from . import sqlalchemy as sqlalchemy
     from . import testing as testing
     from . import web as web
     from ._admin.admin import Admin
@@ -86,6 +89,7 @@ if TYPE_CHECKING:
     from ._app.queue import Queue
     from ._app.sending import PreparedJob
     from ._core.records import Attempt, HistoryPoint, JobRecord, Progress, RunningJob, WorkerRecord
+    from ._outbox.status import OutboxFailure, OutboxStatus
     from ._worker.context import Context, current
     from ._worker.modes.stream import Stream
     from ._worker.modes.worker import Worker
@@ -96,6 +100,9 @@ else:
         "aws": ".aws",
         "celery": ".celery",
         "django": ".django",
+        "sqlalchemy": ".sqlalchemy",
+        "OutboxFailure": "._outbox.status",
+        "OutboxStatus": "._outbox.status",
         "testing": ".testing",
         "web": ".web",
         "Job": "._app.job",

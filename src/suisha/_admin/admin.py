@@ -8,6 +8,7 @@ from .._core import checks, io
 from .._core.errors import ConfigError, SuishaError
 from .._core.outage import log
 from .._core.records import HistoryPoint, JobRecord, Status, WorkerRecord
+from .._outbox.status import OutboxStatus
 from .._stores import history
 from .._stores.storage import Storage
 from . import doctor, infra, policy, purging, queues, retrying, schedules
@@ -198,6 +199,14 @@ class Admin:
         """The async form of `purge`."""
         _warn_of(await io.arun(self._purge(queue)))
 
+    def outbox(self) -> list[OutboxStatus]:
+        """Returns what waits in the outbox, for each of the app's databases."""
+        return self._setup.outbox("admin.outbox").status()
+
+    async def aoutbox(self) -> list[OutboxStatus]:
+        """The async form of `outbox`."""
+        return await io.offload(self._setup.outbox("admin.outbox").status)
+
     def doctor(self) -> list[Finding]:
         """Checks the broker, the queues and the store, and returns what it found."""
         return io.run(doctor.examine(self._setup.plan(), self._setup.services))
@@ -208,7 +217,7 @@ class Admin:
 
     def cloudformation(self) -> dict[str, Any]:
         """A template of the app's queues, their dead-letter queues, and an alarm for each."""
-        return infra.cloudformation(self._setup.plan())
+        return infra.cloudformation(self._setup.plan(), relays=self._setup.has_outbox)
 
     def iam_policy(self) -> dict[str, Any]:
         """Returns the smallest policy that the app's producers and workers need.

@@ -14,11 +14,36 @@ NO_QUEUES = (
     'modules, list those: App(imports=["shop.jobs"]).'
 )
 _MOST_RESOURCES = 500
+_CONDITIONS: dict[str, tuple[str, Any]] = {
+    "AlarmTopic": ("NoTopic", {"Fn::Equals": [{"Ref": "AlarmTopic"}, ""]}),
+    "RelayFunction": ("Relays", {"Fn::Not": [{"Fn::Equals": [{"Ref": "RelayFunction"}, ""]}]}),
+}
+_RELAY_SCHEDULE = {
+    "RelaySchedule": {
+        "Type": "AWS::Events::Rule",
+        "Condition": "Relays",
+        "Properties": {
+            "Description": "Has the function send what is left in its outbox.",
+            "ScheduleExpression": "rate(1 minute)",
+            "Targets": [{"Id": "relay", "Arn": {"Ref": "RelayFunction"}}],
+        },
+    },
+    "RelayPermission": {
+        "Type": "AWS::Lambda::Permission",
+        "Condition": "Relays",
+        "Properties": {
+            "Action": "lambda:InvokeFunction",
+            "FunctionName": {"Ref": "RelayFunction"},
+            "Principal": "events.amazonaws.com",
+            "SourceArn": {"Fn::GetAtt": ["RelaySchedule", "Arn"]},
+        },
+    },
+}
 
 
-def cloudformation(plan: Plan) -> dict[str, Any]:
+def cloudformation(plan: Plan, *, relays: bool) -> dict[str, Any]:
     """Builds the template. It leaves out queues that are given by URL or ARN, or are only
-    remote."""
+    remote. An app that `relays` from an outbox also gets a schedule for its Lambda function."""
     ours = {
         queue.address: queue
         for queue in plan.queues
@@ -53,15 +78,21 @@ def cloudformation(plan: Plan) -> dict[str, Any]:
             resource["Properties"]["RedrivePolicy"] = policy
             resources[f"Alarm{logical(target)}"] = _alarm(sqs.name_in(target), queue.name)
     _check_count(len(resources), plan)
-    topic = {"Type": "String", "Default": "", "Description": "An SNS topic's ARN, for the alarms."}
-    for_alarms = {
-        "Parameters": {"AlarmTopic": topic},
-        "Conditions": {"NoTopic": {"Fn::Equals": [{"Ref": "AlarmTopic"}, ""]}},
+    optional = {"AlarmTopic": "An SNS topic's ARN, for the alarms."} if targets else {}
+    if relays:
+        optional["RelayFunction"] = "If the app runs only on Lambda, its function's ARN."
+        resources |= _RELAY_SCHEDULE
+    parameters = {
+        "Parameters": {
+            name: {"Type": "String", "Default": "", "Description": words}
+            for name, words in optional.items()
+        },
+        "Conditions": dict(_CONDITIONS[name] for name in optional),
     }
     return {
         "AWSTemplateFormatVersion": "2010-09-09",
         "Description": "The queues of a Suisha app.",
-        **(for_alarms if targets else {}),
+        **(parameters if optional else {}),
         "Resources": resources,
     }
 

@@ -8,6 +8,7 @@ from .._core.specs import Plan
 from .._worker.services import Services
 
 if TYPE_CHECKING:
+    from .._outbox.outbox import Outbox
     from .._stores.storage import Storage
     from .._transport.sdk import Sdk
 
@@ -26,6 +27,13 @@ class Setup(Protocol):
 
     @property
     def sdk(self) -> "Sdk": ...
+
+    @property
+    def has_outbox(self) -> bool:
+        """It is known only once `plan` has loaded the app."""
+
+    def outbox(self, feature: str) -> "Outbox":
+        """Raises `ConfigError` if the app has no outbox."""
 
     def queue_name(self, name: str) -> str:
         """Returns the name, or raises `ConfigError` if no queue of this app could have it."""

@@ -77,10 +77,13 @@ class Sendable:
         tenant: str | None = None,
         unique: str | None = None,
         on_commit: bool | None = None,
+        transaction: object = None,
     ) -> Self:
         """Return a copy of the job that is sent with these options.
 
         For example: `send_email.using(delay=60).enqueue(user_id=7)`.
+
+        With `transaction`, the job is a row of that transaction, and is sent once that commits.
         """
         twin = copy.copy(self)
         twin._has_options = True
@@ -94,6 +97,7 @@ class Sendable:
             tenant=tenant,
             unique=unique,
             on_commit=on_commit,
+            transaction=transaction,
         )
         return twin
 
@@ -108,7 +112,10 @@ class Sendable:
 
     def _send(self, prepared: PreparedJob) -> JobHandle[Any]:
         with tracing.producing("send", self.queue):
-            submission = prepared._submission()
+            submission = self._with_transaction(prepared._submission())
+            if submission.transaction is not None:
+                self._wiring.write(submission, handle := handle_of(submission, ""))
+                return handle
             if self._options.on_commit:
                 handle, send = self._postponed(submission)
                 self._framework().on_commit(send)
@@ -119,13 +126,22 @@ class Sendable:
 
     async def _asend(self, prepared: PreparedJob) -> JobHandle[Any]:
         with tracing.producing("send", self.queue):
-            submission = prepared._submission()
+            submission = self._with_transaction(prepared._submission())
+            if submission.transaction is not None:
+                await self._wiring.awrite(submission, handle := handle_of(submission, ""))
+                return handle
             if self._options.on_commit:
                 handle, send = self._postponed(submission)
                 await self._framework().aon_commit(send)
                 return handle
             sending = self._wiring.runtime.get().producer.send(submission)
             return handle_of(submission, await asyncio.wrap_future(sending))
+
+    def _with_transaction(self, submission: Submission) -> Submission:
+        """Where the framework has an outbox, `on_commit` means its usual transaction."""
+        if self._options.on_commit and submission.transaction is None:
+            submission.transaction = self._framework().usual_transaction()
+        return submission
 
     def _postponed(self, submission: Submission) -> tuple[JobHandle[Any], Callable[[], None]]:
         """Return the job's handle, and a function that sends the job after the commit.
@@ -144,7 +160,10 @@ class Sendable:
     def _framework(self) -> Framework:
         if framework := self._wiring.registry.framework:
             return framework
-        raise ConfigError("on_commit needs Django's transactions. Call suisha.django.install(app).")
+        raise ConfigError(
+            "on_commit needs Django's transactions. Call suisha.django.install(app). "
+            "With SQLAlchemy, give transaction=session instead."
+        )
 
 
 class Job(Sendable, Generic[P, R_co]):
@@ -229,12 +248,15 @@ def bulk_of(wiring: Wiring) -> Bulk[PreparedJob, JobHandle[Any]]:
             )
         if job._job._wiring is not wiring:
             raise ArgumentError(f"{job!r} belongs to another App.")
-        if job._job._options.on_commit:
+        with tracing.producing("create", job._job.queue):
+            submission = job._submission()
+        if (framework := wiring.registry.framework) and job._job._options.on_commit:
+            submission.transaction = submission.transaction or framework.usual_transaction()
+        if job._job._options.on_commit and submission.transaction is None:
             raise ArgumentError(
-                "enqueue_many sends at once, so it takes no on_commit. "
+                "enqueue_many sends at once, so it takes on_commit only with the outbox. "
                 "Write: transaction.on_commit(lambda: app.enqueue_many(...))"
             )
-        with tracing.producing("create", job._job.queue):
-            return job._submission()
+        return submission
 
-    return Bulk(wiring.runtime.get().producer, pack, handle_of)
+    return Bulk(wiring.producer, pack, handle_of, wiring)

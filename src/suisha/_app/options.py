@@ -25,6 +25,7 @@ class Options(Struct, frozen=True):
     tenant: str | None = None
     unique: str | None = None
     on_commit: bool = False
+    transaction: Any = None
 
     def changed(
         self,
@@ -35,6 +36,7 @@ class Options(Struct, frozen=True):
         headers: Mapping[str, str] | None = None,
         unique: str | None = None,
         on_commit: bool | None = None,
+        transaction: object = None,
         **ids: str | None,
     ) -> "Options":
         """Return a copy with these options checked and set. `ids` are group, dedup and tenant."""
@@ -60,6 +62,8 @@ class Options(Struct, frozen=True):
             if not isinstance(on_commit, bool):
                 raise ConfigError(f"on_commit={on_commit!r} must be True or False.")
             changes["on_commit"] = on_commit
+        if transaction is not None:
+            changes["transaction"] = transaction
         return replace(self, **changes) if changes else self
 
     def check(self, address: str) -> None:

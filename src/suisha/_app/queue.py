@@ -56,13 +56,21 @@ class Queue:
         group: str | None = None,
         dedup: str | None = None,
         tenant: str | None = None,
+        transaction: object = None,
     ) -> str:
         """Send one message, and return its id once the broker has it.
 
         If the broker does not confirm it, this raises `EnqueueError` within 20 seconds.
+
+        With `transaction`, the message is a row of that transaction, and is sent once that commits.
+        The id is then that of the row.
         """
-        pack = self._packer(attributes, delay, at, group=group, dedup=dedup, tenant=tenant)
+        pack = self._packer(
+            attributes, delay, at, transaction, group=group, dedup=dedup, tenant=tenant
+        )
         with tracing.producing("send", self._name):
+            if transaction is not None:
+                return self._wiring.write(pack(body))
             return io.wait(self._send(pack(body)))
 
     async def asend(
@@ -75,10 +83,15 @@ class Queue:
         group: str | None = None,
         dedup: str | None = None,
         tenant: str | None = None,
+        transaction: object = None,
     ) -> str:
         """The async form of `send`."""
-        pack = self._packer(attributes, delay, at, group=group, dedup=dedup, tenant=tenant)
+        pack = self._packer(
+            attributes, delay, at, transaction, group=group, dedup=dedup, tenant=tenant
+        )
         with tracing.producing("send", self._name):
+            if transaction is not None:
+                return await self._wiring.awrite(pack(body))
             return await asyncio.wrap_future(self._send(pack(body)))
 
     def send_many(
@@ -91,13 +104,16 @@ class Queue:
         group: PerBody | None = None,
         dedup: Callable[[Any], str] | None = None,
         tenant: PerBody | None = None,
+        transaction: object = None,
     ) -> list[str]:
         """Send many messages in batches, and return their ids in order.
 
         `attributes`, `group` and `tenant` may each be a function of the body, and `dedup` must be.
         On a failure it raises `EnqueueError`, which says which messages were sent.
         """
-        pack = self._packer(attributes, delay, at, group=group, dedup=dedup, tenant=tenant)
+        pack = self._packer(
+            attributes, delay, at, transaction, group=group, dedup=dedup, tenant=tenant
+        )
         return self._bulk(bodies, pack, dedup).run(bodies)
 
     async def asend_many(
@@ -110,9 +126,12 @@ class Queue:
         group: PerBody | None = None,
         dedup: Callable[[Any], str] | None = None,
         tenant: PerBody | None = None,
+        transaction: object = None,
     ) -> list[str]:
         """The async form of `send_many`. It also takes an async iterable."""
-        pack = self._packer(attributes, delay, at, group=group, dedup=dedup, tenant=tenant)
+        pack = self._packer(
+            attributes, delay, at, transaction, group=group, dedup=dedup, tenant=tenant
+        )
         return await self._bulk(bodies, pack, dedup).arun(bodies)
 
     def _packer(
@@ -120,6 +139,7 @@ class Queue:
         attributes: AttributesPerBody | None,
         delay: Duration | None,
         at: datetime | None,
+        transaction: object = None,
         **ids: PerBody | None,
     ) -> Callable[[object], Submission]:
         """Check what all the bodies share, and return the function that packs one."""
@@ -128,7 +148,14 @@ class Queue:
         makers = {name: make for name, make in ids.items() if callable(make)}
         fixed = {name: "each" if callable(id) else id for name, id in ids.items()}
         shared = Options(self._name, foreign=True).changed(
-            delay=delay, at=at, queue=None, headers=None, unique=None, on_commit=None, **fixed
+            delay=delay,
+            at=at,
+            queue=None,
+            headers=None,
+            unique=None,
+            on_commit=None,
+            transaction=None,
+            **fixed,
         )
         shared.check(address)
         shared.due(now())
@@ -141,7 +168,7 @@ class Queue:
                 encoded = _traced(encoded, carrier)
             wait = sqs.delay_until(due, time) if (due := options.due(time)) else 0
             message = sqs.Outgoing(body_codec.write(body), encoded, wait, *options.ids())
-            return Submission(self._name, address, message)
+            return Submission(self._name, address, message, transaction=transaction)
 
         return pack
 
@@ -159,7 +186,7 @@ class Queue:
             raise ConfigError(
                 "One dedup id would let only the first body through. Give a function of the body."
             )
-        return Bulk(self._wiring.runtime.get().producer, pack, lambda _, id: id)
+        return Bulk(self._wiring.producer, pack, lambda _, id: id, self._wiring)
 
 
 def _traced(attributes: sqs.Attributes, carrier: dict[str, str]) -> sqs.Attributes:

@@ -35,6 +35,12 @@ class Framework(Protocol):
     def discover(self) -> None:
         """Import whatever declares handlers."""
 
+    def join_outbox(self) -> None:
+        """Give the app the framework's outbox, if the project has one."""
+
+    def usual_transaction(self) -> object:
+        """Return what `on_commit` passes to the outbox, or None if the project has none."""
+
     def on_commit(self, send: Callable[[], None]) -> None: ...
 
     async def aon_commit(self, send: Callable[[], None]) -> None: ...
@@ -130,6 +136,7 @@ class Registry(Struct):
                 ) from None
         if self.framework:
             self.framework.discover()
+            self.framework.join_outbox()
         for extension in self.extensions:
             extension.load()
         for check in self.deferred_checks:

@@ -89,6 +89,8 @@ class Runtime:
         _in_use.discard(self)
         self._is_in_use = False
         await services.flush()
+        for extension in services.extensions:
+            extension.disconnect()
         await services.broker.close()
         if services.storage:
             await services.storage.close()

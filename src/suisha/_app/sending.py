@@ -75,7 +75,20 @@ class PreparedJob:
         wait = max(due - now, 0) if due else 0
         # Another service would leave the record of a remote job queued for ever.
         head = self._head(now, unique) if wiring.settings.store and not options.foreign else ""
-        return Submission(options.queue, address, message, id, name, wait, head, unique, origin=job)
+        return Submission(
+            options.queue,
+            address,
+            message,
+            id,
+            name,
+            wait,
+            head,
+            unique,
+            False,
+            job,
+            options.foreign,
+            options.transaction,
+        )
 
     def _unique_key(self) -> str | None:
         job = self._job

@@ -16,6 +16,9 @@ from .registry import Registry
 from .settings import Given, Settings, resolve
 
 if TYPE_CHECKING:
+    from .._outbox.outbox import Outbox
+    from .._producer.producer import Producer
+    from .._producer.submission import Submission
     from .._stores.storage import Storage
     from .._transport.sdk import Sdk
     from .._worker.services import Services
@@ -34,6 +37,7 @@ class Wiring:
         """The address of each queue that has been used."""
         self.diversion: object = None
         """A token that identifies the harness which the app is in, or None."""
+        self._outbox: Outbox | None = None
 
     @cached_property
     def settings(self) -> Settings:
@@ -57,17 +61,66 @@ class Wiring:
         self.settings, self.clock = settings, clock
         self.runtime, self.addresses = io.PerProcess(start), {}
         self.diversion = object()
+        vars(self).pop("identity", None)
         try:
             with contextlib.ExitStack() as stack:
                 for extension in self.registry.extensions:
                     stack.enter_context(extension.in_harness())
                 yield
         finally:
-            self.__dict__ = own
+            self.__dict__ = own | {"_outbox": self._outbox}
 
     @property
     def services(self) -> "Services":
         return self.runtime.get().services
+
+    @property
+    def producer(self) -> "Producer":
+        return self.runtime.get().producer
+
+    @cached_property
+    def identity(self) -> str:
+        """What tells this app's messages from those of another that shares its database."""
+        folder = self.settings.folder
+        return f"{self.prefix or 'main'}@{f'local:{folder}' if folder else self.sdk.region()}"
+
+    @property
+    def has_outbox(self) -> bool:
+        return self._outbox is not None
+
+    def installed_outbox(self) -> "Outbox":
+        from .._outbox.outbox import Outbox
+
+        if not self._outbox:
+            self._outbox = Outbox(self)
+            self.registry.extensions.append(self._outbox)
+        return self._outbox
+
+    def outbox(self, feature: str) -> "Outbox":
+        """Return the outbox, or raise `ConfigError`, naming the feature, if the app has none."""
+        self.registry.load()
+        if not self._outbox:
+            raise ConfigError(
+                f"{feature} needs the outbox, which this app does not have. Call suisha.sqlalchemy"
+                '.install(app, engine), or add "suisha.django.outbox" to INSTALLED_APPS.'
+            )
+        return self._outbox
+
+    def write(self, submission: "Submission", handle: object = None) -> str:
+        """Write the message to its transaction, and return the row's id."""
+        return str(self._outbox_for(submission).write(submission, handle))
+
+    async def awrite(self, submission: "Submission", handle: object = None) -> str:
+        return str(await self._outbox_for(submission).awrite(submission, handle))
+
+    def _outbox_for(self, submission: "Submission") -> "Outbox":
+        if self.registry.framework:
+            self.registry.framework.join_outbox()
+        if not self._outbox:
+            from .._outbox.outbox import not_installed
+
+            raise not_installed(submission.transaction)
+        return self._outbox
 
     @property
     def prefix(self) -> str:

@@ -7,19 +7,8 @@ import typer
 from typer.core import TyperGroup
 
 from .._telemetry.formats import show_logs
-from . import (
-    checking,
-    dead,
-    jobs,
-    loading,
-    progress,
-    queues,
-    sending,
-    stopping,
-    web,
-    worker,
-    working,
-)
+from . import loading, progress, sending, stopping, web, worker, working
+from .admin import checking, dead, jobs, outbox, queues
 from .options import AppArgument, Broker, Concurrency, LogLevel, Pool, Queues
 
 
@@ -60,6 +49,7 @@ cli = typer.Typer(
 cli.add_typer(queues.cli, name="queues")
 cli.add_typer(jobs.cli, name="jobs")
 cli.add_typer(dead.cli, name="dead")
+cli.add_typer(outbox.cli, name="outbox")
 cli.command(cls=worker.Command)(worker.worker)
 for command in (sending.enqueue, sending.send, checking.doctor, checking.infra):
     cli.command()(command)

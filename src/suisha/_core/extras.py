@@ -9,6 +9,7 @@ _MODULES = {
     "celery": ["celery", "boto3"],
     "django": ["django"],
     "redis": ["redis"],
+    "sqlalchemy": ["sqlalchemy"],
     "web": ["starlette", "jinja2", "uvicorn"],
 }
 

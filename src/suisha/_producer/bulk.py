@@ -4,7 +4,7 @@ import asyncio
 from collections import deque
 from collections.abc import AsyncIterable, Callable, Iterable
 from concurrent.futures import Future
-from typing import Generic, TypeVar
+from typing import Generic, Protocol, TypeVar
 
 from msgspec import Struct
 
@@ -21,6 +21,14 @@ _CHUNKS_UNDER_WAY = 64
 _MOST_GATHERED = 10_000
 """How many submissions may wait for their batch to fill. It is enough for a thousand queues."""
 _BYTES_UNDER_WAY = 16 * sqs.MAX_BYTES
+
+
+class Writer(Protocol):
+    """Writes a submission to its transaction's outbox, and returns the row's id."""
+
+    def write(self, submission: Submission, handle: object = None) -> str: ...
+
+    async def awrite(self, submission: Submission, handle: object = None) -> str: ...
 
 
 class _Chunk(Struct):
@@ -43,7 +51,9 @@ class Bulk(Generic[T, R]):
         producer: Producer,
         pack: Callable[[T], Submission],
         receipt: Callable[[Submission, str], R],
+        writer: Writer | None = None,
     ) -> None:
+        self._writer = writer
         self._producer = producer
         self._pack = pack
         self._receipt = receipt
@@ -58,7 +68,10 @@ class Bulk(Generic[T, R]):
     def run(self, items: Iterable[T]) -> list[R]:
         try:
             for item in items:
-                self._add(item)
+                if (each := self._pack(item)).transaction is None or not self._writer:
+                    self._add(each)
+                else:
+                    self._receipts.append(self._receipt(each, self._writer.write(each)))
                 while self._full():
                     io.wait(self._oldest())
                 if self._failure:
@@ -72,7 +85,10 @@ class Bulk(Generic[T, R]):
     async def arun(self, items: Iterable[T] | AsyncIterable[T]) -> list[R]:
         try:
             async for item in items if isinstance(items, AsyncIterable) else _streamed(items):
-                self._add(item)
+                if (each := self._pack(item)).transaction is None or not self._writer:
+                    self._add(each)
+                else:
+                    self._receipts.append(self._receipt(each, await self._writer.awrite(each)))
                 while self._full():
                     await asyncio.wrap_future(self._oldest())
                 if self._failure:
@@ -83,8 +99,7 @@ class Bulk(Generic[T, R]):
             await asyncio.wrap_future(self._oldest())
         return self._conclusion()
 
-    def _add(self, item: T) -> None:
-        submission = self._pack(item)
+    def _add(self, submission: Submission) -> None:
         size, queue = self._producer.check(submission), submission.address
         chunk = self._chunks.get(queue) or self._chunks.setdefault(queue, _Chunk())
         chunk.submissions.append(submission)

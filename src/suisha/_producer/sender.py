@@ -23,6 +23,8 @@ Done = Callable[[Outgoing, Result], None]
 Veto = Callable[[], Awaitable[Result | None]]
 """Called just before a message is sent. If it returns a result, the message is not sent."""
 
+HELD_BACK = "HeldBack"
+
 _LEAST_TIME = 1
 """The seconds kept for a message's own request while it waits behind its group."""
 
@@ -187,7 +189,9 @@ def log_unexpected(error: BaseException) -> None:
 
 def held_back() -> BrokerError:
     """Return the error for a message that is not sent because an earlier one failed."""
-    return BrokerError("An earlier message failed, and this one may not pass it.", transient=True)
+    return BrokerError(
+        "An earlier message failed, and this one may not pass it.", code=HELD_BACK, transient=True
+    )
 
 
 def too_large(error: BrokerError) -> bool:

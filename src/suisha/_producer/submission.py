@@ -22,11 +22,10 @@ class Submission(Struct, gc=False):
     exists: bool = False
     """An unfinished job had its unique key, and `job_id` is now that one's."""
     origin: Any = None
-
-    @property
-    def is_remote(self) -> bool:
-        """Whether this is a job for another service, whose worker may not be Suisha's."""
-        return self.origin is not None and bool(self.origin._options.foreign)
+    is_remote: bool = False
+    """It is a job for another service, whose worker may not be Suisha's."""
+    transaction: Any = None
+    """The user's transaction, if the message is to go by way of the outbox."""
 
     def __str__(self) -> str:
         what = f'Job "{self.job_name}"' if self.job_name else "The message"

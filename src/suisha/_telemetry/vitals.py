@@ -16,7 +16,12 @@ _KINDS = {
     "suisha_held": ("gauge", "Messages that are held, running or not."),
     "suisha_slots": ("gauge", "Handlers that could run at once."),
     "suisha_stuck": ("gauge", "Handlers that are past their timeout and cannot be stopped."),
+    "suisha_outbox_rows": ("gauge", "Messages that wait in the outbox."),
+    "suisha_outbox_refused": ("gauge", "Those of them that SQS refuses."),
+    "suisha_outbox_oldest_seconds": ("gauge", "How long the oldest of them has waited."),
 }
+_SHARED = "suisha_outbox_"
+"""Every process measures the same thing under these names, so they are not added up."""
 
 
 class Vitals(Struct):
@@ -44,6 +49,7 @@ class Monitor:
     def __init__(self) -> None:
         self.latest: Vitals | None = None
         self.handled = 0
+        self.shared: dict[str, float] = {}
         self.grace = 0.0
         self._runs = Counter[tuple[str, str, str]]()
         self._durations: dict[tuple[str, str], list[float]] = {}
@@ -60,7 +66,7 @@ class Monitor:
 
     def take(self, is_ready: bool, is_stopping: bool, trouble: str, **gauges: float) -> None:
         """Take a snapshot, and keep it as `latest`."""
-        named = {f"suisha_{name}": value for name, value in gauges.items()}
+        named = {f"suisha_{name}": value for name, value in gauges.items()} | self.shared
         counters = dict(self._counters())
         self.latest = Vitals(
             time.monotonic(), is_ready, is_stopping, trouble, counters, named, self.grace
@@ -82,9 +88,13 @@ def exposition(numbers: Iterable[dict[str, float]]) -> str:
     """Add the numbers up, and return them in Prometheus's text format."""
     sums: dict[str, float] = {}
     for each in numbers:
-        sums |= {series: sums.get(series, 0) + value for series, value in each.items()}
+        for series, value in each.items():
+            so_far = sums.get(series, 0)
+            sums[series] = max(so_far, value) if series.startswith(_SHARED) else so_far + value
     lines = []
     for name, (kind, meaning) in _KINDS.items():
+        if name.startswith(_SHARED) and name not in sums:
+            continue
         lines += [f"# HELP {name} {meaning}", f"# TYPE {name} {kind}"]
         lines += [f"{series} {value}" for series, value in sums.items() if series.startswith(name)]
     return "\n".join(lines) + "\n"

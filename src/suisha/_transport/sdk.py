@@ -98,6 +98,11 @@ class Sdk:
                 self._clients[service, region] = client
             return self._clients[service, region]
 
+    def region(self) -> str:
+        """Return the app's own region."""
+        with self._session() as session:
+            return self._required(self._own(session))
+
     def partition(self, region: str | None) -> str:
         """Return the ARN partition of that region, or of the app's own.
 
@@ -121,12 +126,15 @@ class Sdk:
         )
         return region
 
-    def _client(self, session: Any, service: str, region: str | None, **options: Any) -> Any:
-        region = region or self._own(session)
+    def _required(self, region: str | None) -> str:
         if not region:
             raise BrokerError(
                 "No AWS region is set. Set AWS_REGION, or pass App(region=...).", code="NoRegion"
             )
+        return region
+
+    def _client(self, session: Any, service: str, region: str | None, **options: Any) -> Any:
+        region = self._required(region or self._own(session))
         self._first_region = self._first_region or region
         return session.create_client(service, region, endpoint_url=self._endpoint_url, **options)
 

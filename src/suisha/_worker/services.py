@@ -2,13 +2,16 @@
 
 import asyncio
 import contextlib
-from collections.abc import Container, Sequence
+import math
+from collections.abc import Container, Coroutine, Sequence
+from concurrent.futures import Future
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
 from .._brokers.protocol import Broker
+from .._core.batcher import PATIENCE
 from .._core.clock import Clock
 from .._core.outage import Outage
 from .._producer.sender import Sender
@@ -26,8 +29,13 @@ if TYPE_CHECKING:
 class Extension:
     """A feature that works beside the run loop. Each method does nothing unless it is overridden.
 
-    Only `serve` is called on the I/O thread.
+    `serve`, `flushed` and `disconnect` are called on the I/O thread. The others may block.
     """
+
+    @property
+    def busy_at(self) -> float:
+        """When it last had messages to send, by `time.monotonic`. A drain waits for those."""
+        return -math.inf
 
     def load(self) -> None:
         """Declares its handlers. It is called whenever the app is loaded."""
@@ -39,8 +47,16 @@ class Extension:
         """
         return queues
 
-    async def serve(self, services: "Services", shutdown: Shutdown) -> None:
+    def serve(self, services: "Services", shutdown: Shutdown) -> Coroutine[Any, Any, None]:
         """Runs from when a worker or a drain is ready. It is cancelled when that has ended."""
+        return asyncio.sleep(0)
+
+    def flushed(self) -> list[Future[None]]:
+        """Returns futures that are done once it has sent what this process has given it."""
+        return []
+
+    def disconnect(self) -> None:
+        """Ends its threads and connections, as the app closes. The next use opens new ones."""
 
     def close(self) -> None:
         """Undoes `open`, once the handlers have ended."""
@@ -84,6 +100,8 @@ class Services(Struct):
 
     async def flush(self) -> None:
         """The order matters: a confirmed send calls a hook, and a hook may log."""
+        if sending := [asyncio.wrap_future(f) for each in self.extensions for f in each.flushed()]:
+            await asyncio.wait(sending, timeout=PATIENCE)
         await self.sender.flush()
         await asyncio.wrap_future(self.events.flushed())
         if self.storage:

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
+from asgiref.sync import sync_to_async
 from django.conf import settings
 from django.core import checks
 from django.utils.module_loading import autodiscover_modules
@@ -21,6 +22,7 @@ from .._core.errors import ConfigError
 from .._core.records import JobRecord
 from .._producer.submission import Submission
 from .._wire import envelope
+from ._outbox import open_transaction
 from ._project import app_at
 from ._results import created_at, from_record, plain, result_of
 from ._running import function_for
@@ -64,6 +66,11 @@ class Backend(BaseTaskBackend):
         """Whether results can be read, which is so if the app has a store."""
         return bool(self._app._wiring.settings.store)
 
+    @property
+    def _has_outbox(self) -> bool:
+        framework = self._app._registry.framework
+        return bool(framework and framework.usual_transaction())
+
     def validate_task(self, task: Any) -> None:
         """Raise `InvalidTask` if this backend cannot run the task, as on a FIFO queue."""
         super().validate_task(task)
@@ -74,8 +81,10 @@ class Backend(BaseTaskBackend):
         _tasks.setdefault(task.module_path, task)
 
     def enqueue(self, task: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        """Send the task, and return its `TaskResult` once the broker has it."""
+        """Send the task, and return its `TaskResult` once the broker or the outbox has it."""
         job, given = self._outgoing(task), (plain(args), plain(kwargs))
+        if self._has_outbox:
+            job = job.using(transaction=open_transaction())
         prepared = _Dated(job.prepare(*given))
         result = result_of(task, job._send(prepared).id, *given, enqueued_at=prepared.created_at)
         signals.task_enqueued.send(type(self), task_result=result)
@@ -84,6 +93,8 @@ class Backend(BaseTaskBackend):
     async def aenqueue(self, task: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         """The async form of `enqueue`."""
         job, given = self._outgoing(task), (plain(args), plain(kwargs))
+        if self._has_outbox:
+            job = job.using(transaction=await sync_to_async(open_transaction)())
         prepared = _Dated(job.prepare(*given))
         handle = await job._asend(prepared)
         result = result_of(task, handle.id, *given, enqueued_at=prepared.created_at)

@@ -3,6 +3,7 @@
 import importlib.util
 import os
 import pkgutil
+import threading
 import traceback
 from collections.abc import Callable
 from typing import Protocol
@@ -12,12 +13,14 @@ from asgiref.sync import sync_to_async
 from django.apps import apps
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
-from django.db import transaction
+from django.db import DEFAULT_DB_ALIAS, transaction
 from django.utils.module_loading import autodiscover_modules
 
 from .._app.app import App
 from .._core.errors import ConfigError
 from ._connections import MIDDLEWARE
+
+_joining = threading.Lock()
 
 
 class TasksBackend(Protocol):
@@ -94,6 +97,7 @@ class _Project:
         self.set_up: Callable[[], object] = set_up
         self._app = app
         self._discovered = False
+        self._has_outbox: bool | None = None
 
     def discover(self) -> None:
         if not self._discovered:
@@ -102,6 +106,22 @@ class _Project:
                 if backend._app is self._app:
                     backend._discover()
             self._discovered = True
+
+    def join_outbox(self) -> None:
+        if self._has_outbox is not None:
+            return
+        with _joining:
+            if self._has_outbox is None:
+                if has_outbox := apps.is_installed("suisha.django.outbox"):
+                    from ._outbox import Django
+
+                    outbox = self._app._wiring.installed_outbox()
+                    outbox.libraries.append(Django(outbox))
+                self._has_outbox = has_outbox
+
+    def usual_transaction(self) -> object:
+        self.join_outbox()
+        return DEFAULT_DB_ALIAS if self._has_outbox else None
 
     def on_commit(self, send: Callable[[], None]) -> None:
         transaction.on_commit(send)

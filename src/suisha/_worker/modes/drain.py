@@ -57,6 +57,8 @@ class DrainEngine(HandlerEngine):
         elif self._quiet_since is None:
             self._quiet_since = time.monotonic()
         since = math.inf if self._quiet_since is None else self._quiet_since
+        for extension in self._services.extensions:
+            since = max(since, extension.busy_at) if self._has_started else math.inf
         unproven = [
             buffer
             for buffer in self._buffers

@@ -67,6 +67,7 @@ class HandlerEngine(Engine):
         self._buffers: list[Buffer] = []
         self._heartbeat: asyncio.Task[None] | None = None
         self._schedules: Schedules | None = None
+        self._has_started = False
 
     @property
     def is_running(self) -> bool:
@@ -85,6 +86,7 @@ class HandlerEngine(Engine):
         banner.announce(whereabouts, self._slots.size, plan, queues)
         for extension in services.extensions:
             self._background.spawn("extension", extension.serve(services, self._shutdown))
+        self._has_started = True
 
     async def _keep_schedules(self) -> None:
         """A missed tick is enqueued before the first poll, so that a drain finds it."""

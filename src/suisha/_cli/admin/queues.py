@@ -4,11 +4,11 @@ from typing import Annotated
 
 import typer
 
-from .._admin import queues, topics
-from .._core import io
-from .._core.errors import StoreError
-from . import loading, output
-from .options import AppOption, Broker, Json, Yes
+from ..._admin import queues, topics
+from ..._core import io
+from ..._core.errors import StoreError
+from .. import loading, output
+from ..options import AppOption, Broker, Json, Yes
 
 cli = typer.Typer(help="Set up, see and pause queues.", no_args_is_help=True, rich_markup_mode=None)
 

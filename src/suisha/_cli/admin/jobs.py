@@ -6,10 +6,10 @@ from typing import Annotated, Any
 import msgspec
 import typer
 
-from .._core.errors import SuishaError
-from .._core.records import JobRecord
-from . import loading, output
-from .options import AppOption, Broker, Json, Yes
+from ..._core.errors import SuishaError
+from ..._core.records import JobRecord
+from .. import loading, output
+from ..options import AppOption, Broker, Json, Yes
 
 cli = typer.Typer(
     help="See, cancel and retry jobs. Needs a store.", no_args_is_help=True, rich_markup_mode=None

@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from . import loading, output
-from .options import AppOption, Broker, Json
+from .. import loading, output
+from ..options import AppOption, Broker, Json
 
 
 class Format(enum.StrEnum):

@@ -15,18 +15,18 @@ import typer
 from msgspec.structs import asdict
 from typer import Argument, Option
 
-from .._admin.dead_letters import letters
-from .._admin.dead_letters.actions import DeadLetters, DeadTally
-from .._admin.dead_letters.letters import DeadLetter, DeadListing, Where
-from .._core import io
-from .._core.checks import did_you_mean
-from .._core.errors import ConfigError, SuishaError
-from .._telemetry.formats import show_logs
-from . import loading, output, progress, stopping
-from .options import AppOption, Broker, Json, Yes
+from ..._admin.dead_letters import letters
+from ..._admin.dead_letters.actions import DeadLetters, DeadTally
+from ..._admin.dead_letters.letters import DeadLetter, DeadListing, Where
+from ..._core import io
+from ..._core.checks import did_you_mean
+from ..._core.errors import ConfigError, SuishaError
+from ..._telemetry.formats import show_logs
+from .. import loading, output, progress, stopping
+from ..options import AppOption, Broker, Json, Yes
 
 if TYPE_CHECKING:
-    from .._admin.dead_letters.watch import Watch
+    from ..._admin.dead_letters.watch import Watch
 
 log = logging.getLogger("suisha")
 cli = typer.Typer(
@@ -176,8 +176,8 @@ def watch(
 ) -> None:
     """Send a digest of new dead letters to Slack, e-mail or a webhook."""
     stopping.exit_on_signals()
-    from .._admin.dead_letters.digest import Notifier
-    from .._admin.dead_letters.watch import FileMemory, StoreMemory, Watch
+    from ..._admin.dead_letters.digest import Notifier
+    from ..._admin.dead_letters.watch import FileMemory, StoreMemory, Watch
 
     loaded = loading.load(app, broker, optional=True)
     show_logs()

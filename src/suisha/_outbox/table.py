@@ -1,0 +1,211 @@
+"""The SQL of the table `suisha_outbox`, for PostgreSQL, MySQL, MariaDB and SQLite.
+
+Each statement stands alone, so no transaction is ever open across a request to SQS. Times are by
+the database's clock, so that all relays agree on when a lease ends.
+
+A row is in one of these states until its `available_at`, and is free to take after that:
+
+- *leased*, if it has an `owner`, which is sending it;
+- *failed*, if it has an `error`;
+- *deferred* otherwise, because it stands behind another row of its FIFO group. Whoever sends that
+  one may take it early.
+"""
+
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
+
+from .._core.errors import ConfigError
+
+NAME = "suisha_outbox"
+LEASE = 15
+MAX_ERROR = 1000
+
+_NOW = {
+    "postgresql": "CAST(EXTRACT(EPOCH FROM statement_timestamp()) AS double precision)",
+    "mysql": "(UNIX_TIMESTAMP() + MICROSECOND(NOW(6)) / 1e6)",
+    "sqlite": "((julianday('now') - 2440587.5) * 86400)",
+}
+_IS_DEFERRED = "(owner IS NULL AND error IS NULL)"
+_MISSING = re.compile(f"{NAME}.*(does not|doesn't) exist|no such table.*{NAME}")
+
+
+class Database(Protocol):
+    """One database, as a relay reaches it. Only one thread uses it."""
+
+    def execute(self, sql: str, values: Mapping[str, object]) -> Sequence[Sequence[Any]]:
+        """Runs a statement whose parameters are written `:name`, and commits it."""
+
+    def rest(self) -> None:
+        """Is called when nothing has needed it for a few seconds."""
+
+    def close(self) -> None:
+        """Drops its connection. The next statement opens a new one."""
+
+
+class Waiting(NamedTuple):
+    id: int
+    size: int
+
+
+class Leased(NamedTuple):
+    id: int
+    fifo_group: str | None
+    attempts: int
+    age: float
+    message: str
+
+
+class Sql:
+    """The statements' parts that differ between databases."""
+
+    def __init__(self, vendor: str, name: str = NAME) -> None:
+        vendor = {"mariadb": "mysql"}.get(vendor, vendor)
+        if vendor not in _NOW:
+            raise ConfigError(
+                f"The outbox works on PostgreSQL, MySQL, MariaDB and SQLite, and not on {vendor}."
+            )
+        self.name = name
+        self.now = now = _NOW[vendor]
+        self.returns = vendor == "postgresql"
+        # MySQL may scan a small table, and would then wait for rows that are not committed yet.
+        self.by_id = f"{name} FORCE INDEX (PRIMARY)" if vendor == "mysql" else name
+        self.delete = (
+            f"DELETE {name} FROM {self.by_id}" if vendor == "mysql" else f"DELETE FROM {name}"
+        )
+        self.insert = (
+            f"INSERT INTO {name} "
+            "(app, fifo_group, size, message, created_at, available_at, attempts, refusals) "
+            f"VALUES (:app, :fifo_group, :size, :message, {now}, {now}, 0, 0)"
+        ) + " RETURNING id" * self.returns
+
+
+def is_missing(error: BaseException) -> bool:
+    """Whether a database's error says that the table does not exist."""
+    return bool(_MISSING.search(str(error)))
+
+
+class Table:
+    """One app's rows in one database. Every write to a leased row names its owner."""
+
+    def __init__(self, database: Database, sql: Sql, app: str) -> None:
+        self.database = database
+        self.app = app
+        self._sql = sql
+
+    def available(self, most: int) -> list[Waiting]:
+        """Any row that is free now, with no cursor: a slow transaction commits a low id late."""
+        sql = self._sql
+        return self._waiting(
+            f"SELECT id, size FROM {sql.name} WHERE app = :app AND available_at <= {sql.now} "
+            f"ORDER BY available_at, id LIMIT {most}",
+            app=self.app,
+        )
+
+    def lease(self, ids: Collection[int], owner: str) -> list[Leased]:
+        """Returns, in order, those of the rows that no one else has."""
+        sql, which = self._sql, f"id IN ({_listed(ids)})"
+        columns = f"id, fifo_group, attempts, {sql.now} - created_at, message"
+        rows = self._run(
+            f"UPDATE {sql.by_id} SET owner = :owner, available_at = {sql.now} + {LEASE} "
+            f"WHERE {which} AND app = :app AND (available_at <= {sql.now} OR {_IS_DEFERRED})"
+            + f" RETURNING {columns}"
+            * sql.returns,
+            owner=owner,
+            app=self.app,
+        )
+        if not sql.returns:
+            query = f"SELECT {columns} FROM {sql.by_id} WHERE {which} AND owner = :owner"
+            rows = self._run(query, owner=owner)
+        return sorted(map(Leased._make, rows))
+
+    def predecessors(self, ids: Collection[int]) -> dict[int, int | None]:
+        """Returns the row just before each of these in its FIFO group, if there is one."""
+        name = self._sql.name
+        rows = self._run(
+            f"SELECT r.id, (SELECT p.id FROM {name} p WHERE p.fifo_group = r.fifo_group "
+            "AND p.id < r.id ORDER BY p.id DESC LIMIT 1) "
+            f"FROM {name} r WHERE r.id IN ({_listed(ids)})"
+        )
+        return {row[0]: row[1] for row in rows}
+
+    def bring_forward(self, groups: Collection[str], most: int) -> list[Waiting]:
+        """Makes the next rows of those groups available now, and returns them."""
+        sql = self._sql
+        rows = self._waiting(
+            f"SELECT id, size FROM {sql.name} WHERE fifo_group IN ({_quoted(groups)}) "
+            f"AND {_IS_DEFERRED} ORDER BY id LIMIT {most}"
+        )
+        if rows:
+            self._run(
+                f"UPDATE {sql.by_id} SET available_at = {sql.now} WHERE {_IS_DEFERRED} "
+                f"AND id IN ({_listed(row.id for row in rows)}) AND available_at > {sql.now}"
+            )
+        return rows
+
+    def renew(self, owners: Mapping[int, str]) -> None:
+        self._update(owners, f"available_at = {self._sql.now} + {LEASE}")
+
+    def delete(self, owners: Mapping[int, str]) -> None:
+        self._run(f"{self._sql.delete} WHERE {_held(owners)}")
+
+    def defer(self, owners: Mapping[int, str], wait: float) -> None:
+        changes = f"owner = NULL, error = NULL, available_at = {self._sql.now} + {wait:.3f}"
+        self._update(owners, changes)
+
+    def fail(self, owners: Mapping[int, str], wait: float, error: str, is_refusal: bool) -> None:
+        self._update(
+            owners,
+            f"owner = NULL, error = :error, available_at = {self._sql.now} + {wait:.3f}, "
+            f"attempts = attempts + 1, refusals = {'refusals + 1' if is_refusal else 0}",
+            error=ascii(error)[1:-1][:MAX_ERROR],
+        )
+
+    def counts(self) -> Sequence[Sequence[Any]]:
+        """For each app: its name, its rows, those refused, the oldest's age, and the longest that
+        one has been free to take."""
+        sql = self._sql
+        return self._run(
+            "SELECT app, COUNT(*), SUM(CASE WHEN refusals > 0 THEN 1 ELSE 0 END), "
+            f"{sql.now} - MIN(created_at), {sql.now} - MIN(available_at) "
+            f"FROM {sql.name} GROUP BY app"
+        )
+
+    def failures(self, most: int) -> Sequence[Sequence[Any]]:
+        return self._run(
+            f"SELECT id, attempts, refusals, error, message FROM {self._sql.name} "
+            f"WHERE app = :app AND error IS NOT NULL ORDER BY id LIMIT {most}",
+            app=self.app,
+        )
+
+    def drop(self, id: int) -> bool:
+        """Deletes a row that SQS has refused, and returns whether there was one."""
+        sql, which = self._sql, f"id = {id:d} AND app = :app AND refusals > 0"
+        rows = self._run(f"SELECT fifo_group FROM {sql.name} WHERE {which}", app=self.app)
+        for [group] in rows:
+            self._run(f"{sql.delete} WHERE {which}", app=self.app)
+            if group:
+                self.bring_forward([group], 1)
+        return bool(rows)
+
+    def _update(self, owners: Mapping[int, str], changes: str, **values: object) -> None:
+        self._run(f"UPDATE {self._sql.by_id} SET {changes} WHERE {_held(owners)}", **values)
+
+    def _waiting(self, sql: str, **values: object) -> list[Waiting]:
+        return list(map(Waiting._make, self._run(sql, **values)))
+
+    def _run(self, sql: str, **values: object) -> Sequence[Sequence[Any]]:
+        return self.database.execute(sql, values)
+
+
+def _held(owners: Mapping[int, str]) -> str:
+    return f"id IN ({_listed(owners)}) AND owner IN ({_quoted(set(owners.values()))})"
+
+
+def _listed(ids: Iterable[int]) -> str:
+    return ",".join([f"{id:d}" for id in sorted(ids)])
+
+
+def _quoted(digests: Iterable[str]) -> str:
+    """Owners and groups are hexadecimal. Whatever else a row may hold never enters a statement."""
+    return ",".join([f"'{each}'" if re.fullmatch("[0-9a-f]+", each) else "''" for each in digests])

@@ -1,0 +1,91 @@
+"""One engine's database, as a relay reaches it."""
+
+import asyncio
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
+
+from sqlalchemy import Connection, Engine, Table, text
+from sqlalchemy.util import greenlet_spawn
+
+from .._outbox.table import NAME, Sql
+
+T = TypeVar("T")
+
+
+class Source:
+    missing_table = (
+        f"The table {NAME} does not exist. Pass metadata=Base.metadata to "
+        "suisha.sqlalchemy.install, and run Alembic or create_all."
+    )
+
+    def __init__(self, engine: Engine, table: Table) -> None:
+        url = engine.url
+        self.engine = engine
+        self.name = url.set(query={}).render_as_string()
+        self.sql = Sql(engine.name, engine.dialect.identifier_preparer.format_table(table))
+        self.insert = text(self.sql.insert)
+        is_nameless = (url.database or ":memory:").removeprefix("file:") == ":memory:"
+        self.is_in_memory = engine.name == "sqlite" and (
+            is_nameless or url.query.get("mode") == "memory"
+        )
+
+    def connect(self, *, shared: bool) -> "_Shared":
+        return _Shared(self.engine) if shared else _Own(self.engine)
+
+
+class _Shared:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+
+    def execute(self, sql: str, values: Mapping[str, object]) -> Sequence[Sequence[Any]]:
+        with self._engine.begin() as connection:
+            return _rows(connection, sql, values)
+
+    def rest(self) -> None:
+        pass
+
+    def close(self) -> None:
+        pass
+
+
+class _Own(_Shared):
+    """It has one connection, made as the engine makes its own but outside its pool.
+
+    So a full pool cannot hold a send up, and an async driver stays on the relay's own event loop.
+    """
+
+    def __init__(self, engine: Engine) -> None:
+        super().__init__(Engine(engine.pool.recreate(), engine.dialect, engine.url))
+        self._runner: asyncio.Runner | None = None
+        self._connection: Connection | None = None
+
+    def execute(self, sql: str, values: Mapping[str, object]) -> Sequence[Sequence[Any]]:
+        def run() -> Sequence[Sequence[Any]]:
+            if not self._connection:
+                connection = self._engine.connect()
+                self._connection = connection.execution_options(
+                    isolation_level="AUTOCOMMIT", compiled_cache=None
+                )
+            return _rows(self._connection, sql, values)
+
+        return self._call(run)
+
+    def close(self) -> None:
+        connection, self._connection = self._connection, None
+        if connection:
+            self._call(connection.invalidate)  # Unlike `close`, this keeps it out of the pool.
+            connection.close()
+        if runner := self._runner:
+            self._runner = None
+            runner.close()
+
+    def _call(self, work: Callable[[], T]) -> T:
+        if not self._engine.dialect.is_async:
+            return work()
+        self._runner = self._runner or asyncio.Runner()
+        return self._runner.run(greenlet_spawn(work))
+
+
+def _rows(connection: Connection, sql: str, values: Mapping[str, object]) -> Sequence[Any]:
+    result = connection.execute(text(sql), values)
+    return result.all() if result.returns_rows else []
