@@ -56,6 +56,12 @@ def test_a_failure_of_celerys_must_be_on_the_list():
     assert "not in celery_does_not_pass.txt: a" in fault
 
 
+def test_a_line_for_one_pool_excuses_a_test_on_that_pool_alone():
+    processes, threads = verdict.listed("processes"), verdict.listed("threads")
+    assert processes < threads
+    assert "test_tasks.py::test_tasks::test_expired" in threads - processes
+
+
 def test_a_run_of_nothing_is_a_fault():
     assert verdict.faults({"suisha": {}}, set()) == ["No test ran on suisha's worker."]
 

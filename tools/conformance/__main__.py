@@ -47,7 +47,7 @@ def main() -> int:
     if options.shards is not None and options.shards < 1:
         parser.error("--shards must be at least 1.")
     shards = options.shards or (1 if options.k else 8)
-    tests, excused = source.download(), verdict.listed()
+    tests, excused = source.download(), verdict.listed(options.pool)
     quick = options.worker == "suisha" and not options.k
     runs = {
         worker: run(Suite(tests, worker, options.pool, options.k), shards, excused, quick=quick)

@@ -24,8 +24,9 @@ def _outcome(phases: set[tuple[str, str]]) -> str:
     return "passed" if {("call", "passed"), ("teardown", "passed")} <= phases else "not run"
 
 
-def listed() -> set[str]:
-    return {line for line in LIST.read_text().splitlines() if line and not line.startswith("#")}
+def listed(pool: str) -> set[str]:
+    lines = (line.removeprefix(f"{pool} ") for line in LIST.read_text().splitlines())
+    return {line for line in lines if line.startswith("test_")}
 
 
 def passed(results: Mapping[str, str]) -> set[str]:
