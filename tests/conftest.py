@@ -19,7 +19,7 @@ from sqslab import Lab
 from suisha import App
 from suisha._brokers.local import LocalBroker
 from suisha._telemetry import tracing
-from tests.support import ROOT, Moto, Project, SteppedClock, wait_for
+from tests.support import ROOT, Moto, Project, SteppedClock, free_port, wait_for
 
 # redis-py imports OpenTelemetry if it can, which would turn Suisha's tracing on in every test.
 sys.modules["opentelemetry"] = None
@@ -215,13 +215,31 @@ def redis(monkeypatch, apps):
             app.close()
 
 
-@pytest.fixture(params=["redis", "sqlite"])
+@pytest.fixture(scope="session")
+def postgres_server():
+    from postgreslab import Postgres
+
+    with Postgres(free_port()) as server:
+        yield server
+
+
+@pytest.fixture
+def postgres(postgres_server, monkeypatch, apps):
+    """The session's PostgreSQL as the store, with no schema yet. Mark the test as slow."""
+    monkeypatch.setenv("SUISHA_STORE", postgres_server.url)
+    yield postgres_server
+    for app in apps:
+        app.close()
+    postgres_server.ask("DROP SCHEMA IF EXISTS suisha_store CASCADE")
+
+
+@pytest.fixture(params=["redis", "sqlite", pytest.param("postgres", marks=pytest.mark.slow)])
 def stored(request):
-    """An app with a store: Redis beside sqslab, or SQLite beside the embedded broker."""
+    """An app with a store: a server beside sqslab, or SQLite beside the embedded broker."""
     if request.param == "sqlite":
         return request.getfixturevalue("local")
     request.getfixturevalue("lab")
-    request.getfixturevalue("redis")
+    request.getfixturevalue(request.param)
     return App()
 
 

@@ -1,5 +1,6 @@
 """The contract of the coordination role, for every store."""
 
+import random
 import time
 
 from suisha._stores.protocol import Answer, Need
@@ -65,3 +66,34 @@ def test_calls_of_any_size_work(store):
     names = [f"{n:04}" for n in range(500)]
     requests = [(name, [Need(name + kind, 1, 60) for kind in "abcdefghi"]) for name in names]
     assert store.acquire([*requests, ("late", requests[0][1])])[-1].holder == "0000"
+
+
+def test_a_large_capacity_is_exact_as_permits_come_and_go(store):
+    def granted(owners, capacity=100, life=60):
+        answers = store.acquire([(f"{n}", [Need("key", capacity, life)]) for n in owners])
+        return [answer.blocked for answer in answers].count(-1)
+
+    assert granted(range(90)) == 90
+    assert granted(range(80, 200)) == 20
+    store.release([("key", f"{n}", 0) for n in [*range(5), 0, 150]])
+    assert granted(range(200, 300)) == 5
+    store.renew([("key", f"{n}", 0.001) for n in range(10, 30)])
+    time.sleep(0.1)
+    assert granted(range(300, 400), capacity=70) == 0
+    assert granted(range(300, 400)) == 20
+    assert granted(range(400, 500), capacity=103) == 3
+
+
+def test_a_mark_that_has_expired_starts_again(store):
+    assert store.advance([("m", 7, 1, 0.001), ("kept", 7, 1, 60)]) == [8, 8]
+    time.sleep(0.1)
+    assert store.advance([("m", 0, 1, 60), ("kept", 0, 1, 60)]) == [1, 9]
+
+
+def test_keys_owners_and_entries_may_be_long_and_hold_any_character(store):
+    text = "\0\1'" + random.Random(0).randbytes(5000).hex()
+    assert store.acquire([(each, [Need(text, 1, 60)]) for each in (text, "b")])[1].holder == text
+    assert store.advance([(text, 0, 1, 60)] * 2) == [1, 2]
+    store.post([(text, 0), (text, 60)])
+    assert [entry for _, entry, _ in store.changes(0, 9)] == [text]
+    assert store.posted([text, text[1:]]) == [True, False]

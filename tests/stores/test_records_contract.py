@@ -103,3 +103,19 @@ def test_calls_of_any_size_work(store):
     assert [stored.bucket for stored in store.read(names, NOW)] == names
     assert len(store.page(names, TOP, 0, 1)) == 4100
     assert store.counters([*names, "k"])[-1] == {"f": 1}
+
+
+def test_any_character_may_be_in_an_id_and_ids_keep_their_order(store):
+    ids = ["", "\0", "\0\0", "\1", "\1\1", "\1\2", "\2", "'; --", "\\u0000", "a\0b", "😀"]
+    store.write([update(id, "b\0", head=id, detail=id) for id in ids], [("k\0", "f\0", 1)])
+    assert [(each.head, each.detail) for each in store.read(ids, NOW)] == [(id, id) for id in ids]
+    assert sorted(store.page(["b\0"], (NOW, "\1\2"), 0, 3)) == [(NOW, id) for id in ids[2:5]]
+    store.remove("\0")
+    assert (store.buckets(NOW), store.counters(["k\0"])) == ({"b\0": 10}, [{"f\0": 1}])
+
+
+def test_a_bucket_keeps_the_life_of_its_latest_record(store):
+    store.write([update("a", life=900), update("b", life=100), update("c", life=100)], [])
+    store.write([update("c", "other", 2, life=5000)], [])
+    assert store.buckets(NOW + 99_000_000) == {"b": 2, "other": 1}
+    assert store.buckets(NOW + 101_000_000) == {"other": 1}

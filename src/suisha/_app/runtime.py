@@ -149,6 +149,7 @@ def _storage(given: Given, settings: Settings, clock: Clock) -> "Storage | None"
     if not settings.store:
         return None
     from .._stores.entries import Keep
+    from .._stores.postgres.url import is_postgres
     from .._stores.storage import Storage
 
     keep = Keep(*given.keep)
@@ -156,6 +157,11 @@ def _storage(given: Given, settings: Settings, clock: Clock) -> "Storage | None"
         from .._stores.sqlite import SqliteStore
 
         return Storage(SqliteStore(settings.store, settings.prefix, clock), keep, clock)
+    if is_postgres(settings.store):
+        extras.need("postgres", "A PostgreSQL store")
+        from .._stores.postgres.store import PostgresStore
+
+        return Storage(PostgresStore(settings.store, settings.prefix), keep, clock)
     extras.need("redis", "A Redis store")
     from .._stores.redis import RedisStore
 

@@ -91,7 +91,7 @@ class Settings(Struct, frozen=True):
     payloads: tuple[str, str] | None
     """The bucket and the key prefix for large bodies."""
     store: str | None
-    """A Redis URL, or a folder's absolute path."""
+    """A Redis or PostgreSQL URL, or a folder's absolute path."""
     broker_flag: str | None
     target: str | None = None
     peer: Peer | None = None
@@ -160,11 +160,12 @@ def _check_store(source: str, value: str) -> None:
     """Check a store setting. The error never quotes the value, which may hold a password."""
     if isinstance(value, str) and re.fullmatch("local(:.+)?|none", value):
         return
+    from .._stores.postgres.url import PostgresUrl, is_postgres
     from .._stores.redis_url import RedisUrl, malformed
 
     if not isinstance(value, str):
         raise malformed(source)
-    RedisUrl(value, source)
+    (PostgresUrl if is_postgres(value) else RedisUrl)(value, source)
 
 
 def _chosen_broker(given: Given) -> str | None:

@@ -8,6 +8,7 @@ _MODULES = {
     "alerts": ["apprise"],
     "celery": ["celery", "boto3"],
     "django": ["django"],
+    "postgres": ["psycopg"],
     "redis": ["redis"],
     "sqlalchemy": ["sqlalchemy"],
     "web": ["starlette", "jinja2", "uvicorn"],

@@ -52,9 +52,9 @@ class RedisUrl:
 
 def malformed(source: str) -> ConfigError:
     return ConfigError(
-        f'{source} must be "redis://HOST:PORT/DB", "rediss://…", "unix:///PATH", "local", '
-        '"local:DIR" or "none". Percent-encode a password, so that / is %2F, ? is %3F, # is %23 '
-        "and [ is %5B."
+        f'{source} must be "redis://HOST:PORT/DB", "rediss://…", "unix:///PATH", '
+        '"postgresql://…", "local", "local:DIR" or "none". Percent-encode a password, so that / is '
+        "%2F, ? is %3F, # is %23 and [ is %5B."
     )
 
 

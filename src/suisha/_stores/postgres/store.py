@@ -1,0 +1,150 @@
+"""The store in PostgreSQL. Each call runs one function of `1.sql`, in one round trip."""
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from ..._core import io
+from ..protocol import NEVER, Answer, Need, Stored, Update
+from . import texts
+from .url import PostgresUrl
+
+if TYPE_CHECKING:
+    from .client import PostgresClient
+
+_SWEEP_EVERY = 10
+_SWEEP_AFTER = 500
+"""Also sweep after this many rows. A sweep deletes more, so a fast writer cannot outrun it."""
+
+
+class PostgresStore:
+    def __init__(self, url: str, namespace: str) -> None:
+        self.writes = 0
+        self._url = PostgresUrl(url)
+        self._app = namespace
+        self._client: PostgresClient | None = None
+        self._loading = asyncio.Lock()
+        self._sweep_at = 0.0
+        self._since_sweep = 0
+
+    async def write(
+        self, updates: Sequence[Update], counts: Sequence[tuple[str, str, int]]
+    ) -> None:
+        await self._change("write", len(counts), _rounds(updates), counts)
+
+    async def read(self, ids: Sequence[str], now: int) -> list[Stored | None]:
+        return msgspec.convert(await self._run("read", ids, now), list[Stored | None])
+
+    async def buckets(self, now: int) -> Mapping[str, int]:
+        return dict(await self._run("buckets", now))
+
+    async def page(
+        self, buckets: Sequence[str], before: tuple[int, str], since: int, most: int
+    ) -> list[tuple[int, str]]:
+        return list(map(tuple, await self._run("page", buckets, *before, since, most)))
+
+    async def evict(self, bucket: str, count: int) -> None:
+        await self._run("evict", bucket, count)
+
+    async def remove(self, id: str) -> None:
+        await self._run("remove", id)
+
+    async def counters(self, keys: Sequence[str]) -> list[dict[str, int]]:
+        return [dict(fields or ()) for fields in await self._run("counters", keys)]
+
+    async def beat(self, worker: str, description: str, life: float) -> None:
+        if description:
+            await self._change("beat", 0, worker, description, life)
+        else:
+            await self.forget([worker])
+
+    async def workers(self) -> list[tuple[str, str, bool]]:
+        return list(map(tuple, await self._run("workers")))
+
+    async def forget(self, workers: Sequence[str]) -> None:
+        await self._run("forget", workers)
+
+    async def acquire(self, requests: Sequence[tuple[str, Sequence[Need]]]) -> list[Answer]:
+        rows = sum(len(needs) for _, needs in requests)
+        return msgspec.convert(await self._change("acquire", rows, requests), list[Answer])
+
+    async def renew(self, permits: Sequence[tuple[str, str, float]]) -> None:
+        await self._run("renew", permits)
+
+    async def release(self, permits: Sequence[tuple[str, str, float]]) -> None:
+        await self._change("release", len(permits), permits)
+
+    async def advance(self, marks: Sequence[tuple[str, float, float, float]]) -> list[float]:
+        return list(map(float, await self._change("advance", len(marks), marks)))
+
+    async def post(self, entries: Sequence[tuple[str, float]], unless_after: int = NEVER) -> None:
+        await self._change("post", len(entries), entries, unless_after)
+
+    async def changes(self, after: int, most: int) -> list[tuple[int, str, float]]:
+        return list(map(tuple, await self._run("changes", after, most)))
+
+    async def posted(self, entries: Sequence[str]) -> list[bool]:
+        return [is_live for _, is_live in await self._run("broadcasts", entries)]
+
+    async def serials(self, entries: Sequence[str]) -> list[int]:
+        return [serial for serial, _ in await self._run("broadcasts", entries)]
+
+    async def advice(self) -> list[str]:
+        return await (self._client or await self._load()).advice()
+
+    def whereabouts(self) -> str:
+        return self._url.shown
+
+    async def close(self) -> None:
+        if self._client:
+            self._client.close()
+
+    async def _change(self, function: str, rows: int, *arguments: object) -> Any:
+        """Run a function that adds up to that many rows which expire.
+
+        Any sweep comes first, so that its failure cannot hide a change that was made.
+        """
+        self._since_sweep += rows
+        if self._since_sweep > _SWEEP_AFTER or time.monotonic() > self._sweep_at:
+            most = 2 * max(self._since_sweep, _SWEEP_AFTER)
+            self._since_sweep, self._sweep_at = 0, time.monotonic() + _SWEEP_EVERY
+            await self._call("sweep", most)
+        answer = await self._run(function, *arguments)
+        self.writes += function in ("write", "advance", "post", "beat")  # Others may only read.
+        return answer
+
+    async def _run(self, function: str, *arguments: object) -> Any:
+        return await self._call(function, self._app, *arguments)
+
+    async def _call(self, function: str, *arguments: object) -> Any:
+        client = self._client or await self._load()
+        reply = await client.call(function, [texts.encode(each) for each in arguments])
+        return texts.decode(reply) if reply else []
+
+    async def _load(self) -> "PostgresClient":
+        def load() -> "PostgresClient":
+            from .client import PostgresClient
+
+            return PostgresClient(self._url)
+
+        async with self._loading:
+            self._client = self._client or await io.offload(load)
+        return self._client
+
+
+def _rounds(updates: Sequence[Update]) -> list[Sequence[Update]]:
+    """Split updates so that no round has an id twice, since one statement changes a row once."""
+    if len({update.id for update in updates}) == len(updates):
+        return [updates]
+    rounds: list[list[Update]] = []
+    seen = Counter[str]()
+    for update in updates:
+        if seen[update.id] == len(rounds):
+            rounds.append([])
+        rounds[seen[update.id]].append(update)
+        seen[update.id] += 1
+    return list(rounds)
