@@ -1,6 +1,7 @@
 """When a task's message is deleted, and when it comes back."""
 
 import signal
+import time
 
 import pytest
 
@@ -29,6 +30,9 @@ def test_only_acks_late_keeps_the_message_during_the_run(shop, lab, late):
         wait_for(lambda: lab.ledger("short")["extended"] >= 3)
     worker.send_signal(signal.SIGTERM)
     wait_for(lambda: "SIGTERM" in worker.output())
+    for number in (signal.SIGUSR1, signal.SIGTERM, signal.SIGHUP):
+        time.sleep(0.15)  # A quicker one would count as an echo of the first.
+        worker.send_signal(number)
     shop.tell()
     assert worker.wait(60) == 0
     assert (len(shop.notes("started")), len(shop.notes("ended"))) == (1, 1)
@@ -141,12 +145,12 @@ UNSENT = """
         note("sending")
 
     @app.task(bind=True)
-    def first(self, retries=0):
+    def first(self, retries=0, replaces=False):
         note("first")
         wait_until_told()
         if self.request.retries < retries:
             raise self.retry(countdown=0)
-        return 1
+        return self.replace(second.s(1)) if replaces else 1
 
     @app.task
     def second(value):
@@ -160,6 +164,7 @@ UNSENT = """
         pytest.param("first.delay(1)", 1, True, marks=SLOW),
         ("chain(first.s(), second.s())()", [1], True),
         pytest.param("chord([first.s()])(second.s())", [[1]], False, marks=SLOW),
+        pytest.param("first.delay(replaces=True)", [1], True, marks=SLOW),
     ],
 )
 def test_a_retry_or_next_step_that_cannot_be_sent_is_not_lost(
@@ -175,3 +180,59 @@ def test_a_retry_or_next_step_that_cannot_be_sent_is_not_lost(
     lab.set(denied=[])
     assert shop.python(f"print(json.dumps([app.AsyncResult({id!r}).get(40)]))") == [result]
     assert (len(shop.notes("first")) > 1) is runs_again
+
+
+@SLOW
+def test_a_soft_limit_does_not_end_the_sending_of_a_chords_body(shop, results, lab):
+    shop.write(UNSENT)
+    worker = shop.worker("-c", "1")
+    [id] = shop.python(
+        "print(json.dumps([chord([first.s().set(soft_time_limit=8)])(second.s()).id]))"
+    )
+    lab.set(denied=["SendMessage"])
+    shop.tell()
+    wait_for(lambda: "Soft time limit" in worker.output(), explain=worker.output)
+    shop.wait_for("sending", len(shop.notes("sending")) + 1, worker)
+    lab.set(denied=[])
+    assert shop.python(f"print(json.dumps(app.AsyncResult({id!r}).get(60)))") == [[1]]
+
+
+@SLOW
+def test_a_chord_that_is_polled_for_is_not_lost_with_its_bodys_send(shop, lab):
+    shop.write(f"""{UNSENT}
+    os.makedirs("results", exist_ok=True)
+    app.conf.result_backend = "file://" + os.path.abspath("results")
+    """)
+    shop.tell()
+    [id] = shop.python("print(json.dumps([chord([first.s()])(second.s()).id]))")
+    shop.drain("--max-messages", "1", "-c", "1")
+    lab.set(denied=["SendMessage"])
+    worker = shop.worker()
+    wait_for(lambda: "its retry or next step" in worker.output(), explain=worker.output)
+    lab.set(denied=[])
+    assert shop.python(f"print(json.dumps(app.AsyncResult({id!r}).get(60)))") == [[1]]
+
+
+@SLOW
+def test_a_send_that_a_task_makes_itself_fails_it_as_in_celery(shop, lab):
+    shop.write(f"""{UNSENT}
+    @app.task
+    def sends():
+        second.delay(1)
+    """)
+    shop.python("sends.delay()")
+    lab.set(denied=["SendMessage"])
+    assert "0 retried, 1 failed" in shop.drain()
+    assert lab.ledger("celery")["left"] == 0
+
+
+@SLOW
+def test_waiting_for_a_slot_does_not_use_up_a_tight_redrive_policy(shop, lab):
+    shop.write("""
+        @app.task
+        def work(seconds):
+            time.sleep(seconds)
+    """)
+    lab.create("tight", dead_letters="tight-dead", max_receives=1)
+    shop.python("[work.apply_async([s], queue='tight') for s in [0] * 40 + [1] * 5]")
+    assert "45 succeeded" in shop.drain("-Q", "tight", "-c", "1")

@@ -85,7 +85,7 @@ def test_queues_are_named_and_created_as_kombu_does(shop, lab, sqs):
     shop.python("ping.delay(1)")
     assert shop.wait_for("ping", 1, worker) == [[1]]
     assert lab.wait_empty("shop-mail-high_1", timeout=30)
-    assert "Run: suisha queues create --app tasks:app" in worker.output()
+    assert "Run: suisha queues create mail.high:1 --app tasks:app" in worker.output()
     for flag in ("--without-gossip", "-O", "-n"):
         assert f"{flag} has no effect here" in worker.output()
     assert "given a dead-letter queue" in shop.suisha("queues", "create", "--app", "tasks:app")
@@ -245,3 +245,49 @@ def test_sentry_and_opentelemetry_see_the_tasks(shop, pool):
     assert shop.notes("sentry") == [["sentry", "KeyError", "celery"]]
     [sent, ran] = shop.notes("span")
     assert (sent[1], ran[1], sent[2]) == ("apply_async/tasks.broken", "run/tasks.broken", ran[2])
+
+
+@SLOW
+def test_celeryd_init_sets_queues_and_concurrency_and_tasks_wait_for_worker_ready(shop, lab):
+    shop.write("""
+        import kombu, threading
+
+        @signals.celeryd_init.connect
+        def configure(conf, **_):
+            conf.update(task_queues=[kombu.Queue("chosen")], worker_concurrency=7)
+
+        @signals.worker_process_init.connect
+        def set_up(**_):
+            note("init", threading.get_ident())
+
+        @signals.worker_ready.connect
+        def ready(**_):
+            time.sleep(0.5)
+            note("ready")
+
+        @app.task
+        def look():
+            note("task", threading.get_ident())
+    """)
+    assert "concurrency 7" in shop.drain("-P", "threads")
+    shop.python("look.apply_async(queue='chosen')")
+    shop.drain("-P", "solo")
+    [_, init, ready, task] = shop.notes()
+    assert (init[0], ready, task) == ("init", ["ready"], ["task", init[1]])
+
+
+@SLOW
+def test_beat_reads_a_crontab_in_the_apps_zone(shop, results):
+    shop.write(f"""
+    import datetime, zoneinfo
+    from celery.schedules import crontab
+    from suisha.celery import _beat
+
+    hour = datetime.datetime.now(zoneinfo.ZoneInfo("Asia/Tokyo")).hour
+    hours = f"{{(hour - 1) % 24}},{{hour}},{{(hour + 1) % 24}}"
+    app.conf.timezone = "Asia/Tokyo"
+    app.conf.beat_schedule = {{"local": {{"task": "tasks.ping", "schedule": crontab(hour=hours)}}}}
+    advance = _beat.Beat._advance  # It begins as if it had last run two minutes ago.
+    _beat.Beat._advance = lambda *a: advance(*a[:2], a[2] or time.time() // 3600 * 3600 - 120)
+    {PING}""")
+    assert shop.wait_for("ping", 1, shop.worker("--beat")) == [[]]

@@ -106,14 +106,13 @@ async def _queue(
     except BrokerError as error:
         yield "problem", str(error)
         return
-    for each in _settings(queue, info, dead, plan):
+    for each in _settings(queue, info, dead, plan.most_attempts(queue.name)):
         yield each
 
 
 def _settings(
-    queue: QueueSpec, info: QueueInfo, dead: QueueInfo | None, plan: Plan
+    queue: QueueSpec, info: QueueInfo, dead: QueueInfo | None, attempts: int
 ) -> Iterator[tuple[str, str]]:
-    attempts = plan.most_attempts(queue.name)
     if queue.blocks and info.max_receives:
         yield (
             "problem",
@@ -123,7 +122,7 @@ def _settings(
         yield (
             "problem",
             "It has no dead-letter queue, so failures keep coming back. "
-            f"Run: {plan.create_command}",
+            f"Run: {queue.create_command}",
         )
     elif info.max_receives and info.max_receives <= attempts + outcomes.GIVE_UP_AT:
         tight = info.max_receives <= attempts + outcomes.SUSPECT_AFTER

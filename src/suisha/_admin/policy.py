@@ -39,6 +39,8 @@ def iam(setup: Setup) -> dict[str, Any]:
     for address, actions in needs.items():
         actions |= {"GetQueueAttributes", *["GetQueueUrl"] * is_name(address)}
         resources[tuple(f"sqs:{each}" for each in sorted(actions))].append(_arn(address, partition))
+    if any(queue.read_foreign and is_name(queue.address) for queue in plan.queues):
+        resources["sqs:ListQueues",] = ["*"]  # That is how kombu finds a queue to send to.
     if setup.payloads:
         name, prefix = setup.payloads
         bucket = f"arn:{partition(None)}:s3:::{name}"

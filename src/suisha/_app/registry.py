@@ -3,6 +3,7 @@
 import importlib
 import inspect
 import logging
+import shlex
 import sys
 from collections.abc import Callable, Iterable
 from contextlib import asynccontextmanager, contextmanager
@@ -167,12 +168,19 @@ class Registry(Struct):
             raise ConfigError(
                 f'Queue "{name}" is not FIFO, so on_failure="block" has no group to hold.'
             )
+        # Nothing but -Q may name a Celery queue, so the command that creates it must.
+        words = [shlex.quote(name)] * bool(foreign) + [f"--app {settings.target}"] * bool(
+            settings.target
+        )
         return replace(
-            queue, address=address, dead_letters=dead_letters, is_declared=name in self.queues
+            queue,
+            address=address,
+            dead_letters=dead_letters,
+            is_declared=name in self.queues,
+            create_command=" ".join([queue.create_command, *words]),
         )
 
     def plan(self, names: Iterable[str], settings: Settings) -> Plan:
-        naming_app = f" --app {settings.target}"
         return Plan(
             queues=[self.located(name, settings) for name in names],
             retry=self.retry,
@@ -180,7 +188,6 @@ class Registry(Struct):
             consumers=[self._at_home(consumer, settings) for consumer in self.consumers],
             middleware=[*_spans(), *self.middleware],
             lifespan=self.lifespan,
-            create_command=f"suisha queues create{naming_app if settings.target else ''}",
         )
 
     def plan_work(self, names: list[str] | None, settings: Settings) -> Plan:

@@ -72,8 +72,9 @@ def drain(
     """Run the app's handlers until the queues are empty or the time is up."""
     stopping.exit_on_signals()
     loaded = loading.load(app, broker)
-    size = working.configure(loaded, concurrency, pool, loglevel)
-    draining = loaded._drain(working.queues_in(queue), size, budget, None, max_messages)
+    names = working.queues_in(queue)
+    size = working.configure(loaded, names, concurrency, pool, loglevel)
+    draining = loaded._drain(names, size, budget, None, max_messages)
     with progress.shown(draining):
         show_logs()
         report = draining.run()

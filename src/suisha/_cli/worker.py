@@ -49,9 +49,7 @@ def worker(
     ] = None,
     grace: Annotated[
         float | None,
-        Option(
-            min=0, help="Seconds that a shutdown may take. Default: 25, or no limit for Celery."
-        ),
+        Option(min=0, help="Seconds that a shutdown may take. Default: 25, or 12 h for Celery."),
     ] = None,
     health_port: Annotated[
         int | None, Option(min=1, max=65_535, help="Serve /live, /ready and /metrics.")
@@ -87,12 +85,14 @@ def worker(
     if health_port and not vitals_file:
         health.serve(health_host, health_port, lambda: Fleet([*filter(None, [monitor.latest])], {}))
     loaded = loading.load(app, broker)
-    size = working.configure(loaded, concurrency, pool, loglevel, beat, max_tasks_per_child)
+    names = working.queues_in(queue)
+    size = working.configure(loaded, names, concurrency, pool, loglevel, beat, max_tasks_per_child)
     for note in ctx.meta["notes"]:
         log.warning("%s", note)
     usual = _GRACE_FOR_TASKS if loaded._wiring.given.peer else _GRACE
     monitor.grace = usual if grace is None else grace
-    running = loaded.worker(queues=working.queues_in(queue), concurrency=size, grace=monitor.grace)
+    running = loaded.worker(queues=names, concurrency=size, grace=monitor.grace)
+    running._shutdown.outlasts_sigterm = bool(loaded._wiring.given.peer)
     if health_port or vitals_file:
         loaded._wiring.services.monitor = monitor
     report = vitals_file and supervised.report_to_supervisor(

@@ -18,6 +18,7 @@ def queues_in(flags: list[str] | None) -> list[str] | None:
 
 def configure(
     app: App,
+    queues: list[str] | None,
     concurrency: int | None,
     pool: str | None,
     loglevel: str | None,
@@ -33,14 +34,15 @@ def configure(
         from ..celery import _extension, _worker
 
         flags = _worker.Flags(pool, beat, level, max_tasks_per_child, stopping.owns_process.get())
-        return _extension.of(app._wiring).take(flags, concurrency)
+        return _extension.of(app._wiring).take(flags, queues, concurrency)
     for_tasks = [
         (pool, "--pool", 'Give a job executor="process", or use --processes.'),
         (beat, "--beat", "Every worker keeps the cron schedules without it."),
         (max_tasks_per_child, "--max-tasks-per-child", "Use --max-jobs."),
     ]
-    for flag, advice in [each[1:] for each in for_tasks if each[0]]:
-        raise typer.BadParameter(f"{flag} is for a Celery app, and this is none. {advice}")
+    for is_given, flag, advice in for_tasks:
+        if is_given:
+            raise typer.BadParameter(f"{flag} is for a Celery app, and this is none. {advice}")
     if level:
         for name in (None, "suisha"):
             logging.getLogger(name).setLevel(level)

@@ -105,6 +105,7 @@ class QueueSpec(Struct, frozen=True, kw_only=True):
     foreign_visibility: int | None = None
     """The visibility timeout that that library's own workers need, since they renew no lease."""
     longest_poll: int | None = None
+    create_command: str = "suisha queues create"
 
 
 class Wrapper(Struct, frozen=True):
@@ -131,7 +132,6 @@ class Plan(Struct, frozen=True, kw_only=True):
     lifespan: Wrapper | None = None
     is_whole_app: bool = False
     """The worker was not given a list of queues, so it serves all that the app handles."""
-    create_command: str = "suisha queues create"
 
     @property
     def spawns(self) -> bool:

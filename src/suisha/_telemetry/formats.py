@@ -17,11 +17,11 @@ _FIELDS = ("id", "name", "queue", "attempt")
 _USUAL = {*vars(logging.makeLogRecord({})), "message", "asctime"}
 
 
-def show_logs() -> None:
+def show_logs(*others: logging.Logger) -> None:
     """Log to standard error, unless the program's own logging set-up takes Suisha's lines.
 
     If the program has no set-up at all, its own lines go there too. The JSON format is applied in
-    either case.
+    either case, and also to the handlers of the `others`.
     """
     _label_records()
     root, was_disabled = logging.getLogger(), logs.undo_disabling()
@@ -35,7 +35,7 @@ def show_logs() -> None:
         log.setLevel(logging.INFO)
     if chosen == "json":
         logging.captureWarnings(True)
-        for handler in (*root.handlers, *log.handlers):
+        for handler in [each for logger in (root, log, *others) for each in logger.handlers]:
             handler.setFormatter(_Json())
 
 

@@ -5,7 +5,7 @@ import logging
 import os
 import time
 from collections.abc import Awaitable, Callable
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Any, TypeVar
 
 from celery import signals
@@ -76,7 +76,8 @@ class Beat:
         key = key_of("beat", self._address, entry.name)
         try:
             last = self._advance(key, 0) or self._advance(key, time.time())
-            is_due, wait = entry.schedule.is_due(datetime.fromtimestamp(last, UTC))
+            zone = entry.schedule.now().tzinfo  # Older Celery reads a crontab in this time's zone.
+            is_due, wait = entry.schedule.is_due(datetime.fromtimestamp(last, zone))
             if not is_due:
                 return float(wait or _LONGEST_SLEEP)
             return 0 if self._send(entry, key, last) else min(wait or _RETRY_AFTER, _RETRY_AFTER)

@@ -5,7 +5,6 @@ errbacks of a task that expires, runs out of time or loses its process.
 """
 
 import logging
-import os
 import time
 from collections.abc import Callable
 from datetime import UTC, datetime
@@ -18,7 +17,7 @@ from celery.exceptions import NotRegistered, TimeLimitExceeded, WorkerLostError
 from celery.utils.time import rate
 from celery.worker import state
 
-from .._core import forks, outcomes
+from .._core import outcomes
 from .._core.errors import ArgumentError, describe
 from .._core.outcomes import CANCELLED, DONE, HAND_BACK, Kind, Outcome
 from .._core.sqs import TIME_SLACK
@@ -27,13 +26,14 @@ from .._worker.context import Context
 from .._worker.execution.active import ActiveCalls
 from .._worker.inflight import RunReport
 from .._worker.queue.router import unknown
-from .._worker.shutdown import Shutdown
+from .._worker.shutdown import TICK, Shutdown
 from . import _outcomes, _tracing
 from ._outcomes import Said
 from ._pool import CutOff, Pool, PoolBroken
 from ._queues import Queues
 from ._rates import LONGEST_IN_A_SLOT, RateLimit
 from ._requests import Requests
+from ._threads import ThreadPool
 from ._tracing import Ending, Order
 
 log = logging.getLogger("celery.worker.strategy")
@@ -43,17 +43,22 @@ _LONG_AGO = datetime.fromtimestamp(0, UTC)
 
 
 class Executor:
-    """A `ForeignExecutor`. With no pool, it runs each task on the thread of its slot."""
+    """A `ForeignExecutor`. `consumer` is what signal handlers get as their sender."""
 
     def __init__(
-        self, app: Any, consumer: Any, queues: Queues, pool: Pool | None, now: Callable[[], float]
+        self,
+        app: Any,
+        consumer: Any,
+        queues: Queues,
+        pool: Pool | ThreadPool,
+        now: Callable[[], float],
     ) -> None:
         self._app = app
         self._consumer = consumer
         self._queues = queues
         self._pool = pool
         self._now = now
-        self._requests = Requests(app, consumer.hostname)
+        self._requests = Requests(app, consumer.hostname, queues.url)
         rates = {name: rate(task.rate_limit) for name, task in app.tasks.items()}
         limits = {} if app.conf.worker_disable_rate_limits else rates
         self._limits = {name: RateLimit(each) for name, each in limits.items() if each}
@@ -61,6 +66,9 @@ class Executor:
     def __call__(self, call: Call, active: ActiveCalls, shutdown: Shutdown) -> Result:
         held, run = call.first, _Run(call, self._pool, active, shutdown)
         self._app.set_current()
+        while not self._consumer.is_ready.wait(TICK):
+            if shutdown.stopping:
+                return Result(HAND_BACK)
         try:
             request = run.request = self._requests.of(held, run.ack, run.reject)
         except NotRegistered as error:
@@ -129,7 +137,7 @@ class _Run:
     request: Any
 
     def __init__(
-        self, call: Call, pool: Pool | None, active: ActiveCalls, shutdown: Shutdown
+        self, call: Call, pool: Pool | ThreadPool, active: ActiveCalls, shutdown: Shutdown
     ) -> None:
         self.ending = Ending()
         self.context: Context | None = None
@@ -159,7 +167,9 @@ class _Run:
             is_lost = self.context and not acks_late
             return outcomes.dead(self.ending.error or WorkerLostError()) if is_lost else HAND_BACK
         if self.ending.unsent:
-            return _outcomes.again(f"a send that failed ({self.ending.unsent})", receives)
+            return _outcomes.again(
+                f"{self.ending.unsent}, as it sent its retry or next step", receives
+            )
         error = self.ending.error
         backoff = (
             queues.backoff(held.queue, request.type, receives) if error and acks_late else None
@@ -194,15 +204,10 @@ class _Run:
             accept_callback(pid, time.monotonic())
             self._is_starting, self.context = False, self._active.begin(self._call)
 
-        request = self.request
-        is_in_chord = bool((request.body[2] or {}).get("chord"))
-        order = Order(function, args, request.task.acks_late, is_in_chord)
+        order = Order(function, args, self.request.task.acks_late)
+        limits = soft_timeout, timeout, lambda: timeout_callback(True, soft_timeout or 0)
         try:
-            if self._pool:
-                limits = soft_timeout, timeout, lambda: timeout_callback(True, soft_timeout or 0)
-                self.ending = self._pool.run(order, self._shutdown, accept, *limits)
-            else:
-                self.ending = _here(order, accept)
+            self.ending = self._pool.run(order, self._shutdown, accept, *limits)
         except TimeLimitExceeded as error:
             self.ending = _tracing.failed_with(error)
             timeout_callback(False, timeout or 0)
@@ -210,6 +215,7 @@ class _Run:
             return
         except CutOff:
             self._was_cut_off = True
+        if self._was_cut_off:
             self.ending = _tracing.failed_with(WorkerLostError("A shutdown ended its process."))
             if order.acks_late or not self.context:
                 return
@@ -231,17 +237,3 @@ class _Run:
                 traceback=info.traceback,
                 einfo=info,
             )
-
-
-def _here(order: Order, accept: Callable[[int], None]) -> Ending:
-    depth = forks.depth
-    accept(os.getpid())
-    try:
-        ending = _tracing.run(order)
-    except BaseException as error:
-        forks.exit_if_forked(depth, error)
-        lost = WorkerLostError(describe(error))
-        lost.__cause__ = error
-        return _tracing.failed_with(lost)
-    forks.exit_if_forked(depth)
-    return ending

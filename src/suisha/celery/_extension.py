@@ -25,6 +25,7 @@ from . import _tracing, _worker
 from ._executor import Executor
 from ._pool import Pool
 from ._queues import Queues
+from ._threads import ThreadPool
 from ._unused import unused
 from ._worker import Flags, Worker
 
@@ -52,18 +53,20 @@ class CeleryExtension(Extension):
         """Every task's handler shares this list, since any task may come on any of the queues."""
         self._executor: Executor | None = None
         self._worker: Worker | None = None
-        self._pool: Pool | None = None
+        self._starting: Worker | None = None
+        """It has sent `celeryd_init`, and is yet to be started."""
+        self._pool: Pool | ThreadPool | None = None
         self._threads = Threads("suisha-celery")
         """One thread sends the worker's signals in order, and another keeps the schedule."""
         self._beat_ended = io.kept()
         self._users = 0
         self._lock = threading.Lock()
 
-    def take(self, flags: Flags, concurrency: int | None) -> int:
+    def take(self, flags: Flags, queues: list[str] | None, concurrency: int | None) -> int:
         """Takes the command line's flags, and returns the concurrency to use."""
         self.flags = flags
         self._wiring.registry.load()
-        if _worker.pool_of(self.app, flags) == "solo":
+        if self._initialised(queues, concurrency).pool_cls == "solo":
             return 1
         return concurrency or self.app.conf.worker_concurrency or billiard.cpu_count()
 
@@ -76,16 +79,13 @@ class CeleryExtension(Extension):
         self._queue_names[:] = self.queues.known() or [self.app.conf.task_default_queue]
         jobs = self._wiring.registry.jobs
         for name in [*self.app.tasks, kombu.OPAQUE]:
-            if name not in jobs:
-                jobs[name] = self._handler(name)
-            elif not jobs[name].executor:
+            if name in jobs and not jobs[name].executor:
                 raise ConfigError(f'A job and a Celery task are both named "{name}". Rename one.')
+            if name not in jobs or jobs[name].queue != self._queue_names[0]:
+                jobs[name] = self._handler(name)
 
     def open(self, queues: list[str] | None, concurrency: int | None) -> list[str] | None:
         """Several workers of one process share the first one's pool."""
-        settings = self._wiring.settings  # This refuses another broker, before anything starts.
-        if self.flags.beat:
-            settings.need_store("--beat")
         wanted = None if queues is None else list(filter(self.queues.is_celerys, queues))
         if wanted == []:
             return queues
@@ -151,20 +151,31 @@ class CeleryExtension(Extension):
         if name not in self._queue_names:
             self._queue_names.append(name)
 
+    def _initialised(self, queues: list[str] | None, concurrency: int | None) -> Worker:
+        if not self._starting:
+            self._starting = Worker(self.app, self.flags, concurrency)
+            self._starting.initialise(queues)
+        return self._starting
+
     def _start(self, wanted: list[str] | None, concurrency: int | None) -> list[str]:
         """Returns the queues to serve, to which a signal handler may have added."""
-        worker = Worker(self.app, self.flags, concurrency)
+        worker, self._starting = self._initialised(wanted, concurrency), None
+        worker.concurrency = concurrency
+        settings = self._wiring.settings  # This refuses another broker, before anything starts.
         if self.flags.beat:
             from ._beat import check
 
+            settings.need_store("--beat")
             check(self.app)
         worker.set_up(wanted)
         names = list(self.app.amqp.queues.consume_from)
         if concurrency:
             self.queues.check_predefined(names)
-        self._pool, self._worker = worker.start_pool(), worker
+        self._pool = pool = worker.start_pool(not self.queues.handled_by_suisha())
+        self._worker = worker
+        worker.catch_signals()
         now = self._wiring.clock.now
-        self._executor = Executor(self.app, worker, self.queues, self._pool, now)
+        self._executor = Executor(self.app, worker, self.queues, pool, now)
         self._announce(worker)
         if concurrency:
             self.queues.create_missing(names)  # After the fork, so that no child has its sockets.
@@ -184,6 +195,8 @@ class CeleryExtension(Extension):
     def _warnings(self, pool: str) -> Iterator[str]:
         for what, reason in unused(self.app, pool, bool(self.flags.max_tasks_per_child)):
             yield f"{what} has no effect here. {reason}"
+        if pool == "solo":
+            yield "The solo pool is not on the main thread. If that matters, use -P processes."
         own = [task for name, task in self.app.tasks.items() if not name.startswith("celery.")]
         if not all(task.acks_late for task in own):
             yield _EARLY_ACK
@@ -217,4 +230,5 @@ class CeleryExtension(Extension):
         """A harness sends no worker signal, since those would close the test's connections."""
         worker = Worker(self.app, Flags(pool="threads"), 1)
         _tracing.prepare(self.app, worker.hostname)
-        return Executor(self.app, worker, self.queues, None, self._wiring.clock.now)
+        worker.is_ready.set()
+        return Executor(self.app, worker, self.queues, ThreadPool(), self._wiring.clock.now)

@@ -4,16 +4,18 @@ Celery would call that the task's own failure and acknowledge it, and the rest o
 lost. Its sends still go through kombu. They are only watched here.
 """
 
+import itertools
 import logging
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from types import FrameType
 from typing import Any
 
 from botocore.exceptions import BotoCoreError, ClientError
 from celery import states
+from celery.exceptions import SoftTimeLimitExceeded
 from kombu.exceptions import OperationalError
 
 from .._core.errors import describe
@@ -23,21 +25,17 @@ log = logging.getLogger("suisha")
 
 BROKER_ERRORS = (OperationalError, BotoCoreError, ClientError, OSError)
 _CHORD_PATIENCE = 900
+_CHORD_ENDING = "on_chord_part_return"
+_AFTER_SUCCESS = "the tracer, once the task has returned"
+_NEXT_STEPS = {"retry", "replace", "unlock_chord", "_call_task_errbacks", _AFTER_SUCCESS}
 
 
 class Unsent(BaseException):
     """It passes Celery's own handlers, so no failure is stored for a task that will run again."""
 
 
-class Sends:
-    """What became of the sends of one run of a task that has `acks_late`."""
-
-    def __init__(self, is_in_chord: bool) -> None:
-        self.is_in_chord = is_in_chord
-        self.failure: BaseException | None = None
-
-
-current: ContextVar[Sends | None] = ContextVar("suisha_sends", default=None)
+acks_late: ContextVar[bool | None] = ContextVar("suisha_acks_late", default=None)
+"""That of the task which is running, or None outside a task."""
 
 
 def watch(celery: Any) -> None:
@@ -48,27 +46,33 @@ def watch(celery: Any) -> None:
 
 def _watched(send: Callable[..., Any]) -> Callable[..., Any]:
     def send_task_message(*args: Any, **options: Any) -> Any:
-        give_up_at, failures = time.monotonic() + _CHORD_PATIENCE, 0
-        while True:
-            try:
-                return send(*args, **options)
-            except BROKER_ERRORS as error:
-                if not (sends := current.get()) or _is_about_the_message(error):
-                    raise
-                if not _has_returned(sys._getframe()):
-                    sends.failure = error  # The task may yet catch it.
-                    raise
-                if not sends.is_in_chord:
-                    raise Unsent(describe(error)) from error
-                # The backend forgets a chord as it sends the body, so a rerun would not send it.
-                if time.monotonic() > give_up_at:
-                    raise
-                if not failures:
-                    log.warning("A chord's next step is not sent yet. %s", describe(error))
-            failures += 1
-            time.sleep(pause(failures))
+        try:
+            return send(*args, **options)
+        except BROKER_ERRORS as error:
+            if (is_late := acks_late.get()) is None or _is_about_the_message(error):
+                raise
+            senders = set(_senders(sys._getframe()))
+            if _CHORD_ENDING in senders:
+                log.warning("A chord's body is not sent yet. %s", describe(error))
+                return _persistently(lambda: send(*args, **options))
+            if is_late and senders & _NEXT_STEPS:
+                raise Unsent(describe(error)) from error
+            raise
 
     return send_task_message
+
+
+def _persistently(send: Callable[[], Any]) -> Any:
+    """The backend forgets a chord as it sends the body, so a rerun would not send it."""
+    give_up_at = time.monotonic() + _CHORD_PATIENCE
+    for failures in itertools.count(1):
+        try:
+            time.sleep(pause(failures))
+            return send()
+        except (*BROKER_ERRORS, SoftTimeLimitExceeded) as error:
+            if time.monotonic() > give_up_at or _is_about_the_message(error):
+                raise
+    return None
 
 
 def _is_about_the_message(error: BaseException) -> bool:
@@ -77,12 +81,12 @@ def _is_about_the_message(error: BaseException) -> bool:
     return code in ("InvalidParameterValue", "InvalidMessageContents", "MissingParameter")
 
 
-def _has_returned(frame: FrameType | None) -> bool:
-    """Whether the task's own function has returned. Only the tracer's variables show that."""
-    has_returned = False
-    while frame:  # The outermost tracer counts, since a task may `apply` another.
-        if frame.f_globals.get("__name__") == "celery.app.trace" and "state" in frame.f_locals:
-            is_tracer = frame.f_code.co_name == "trace_task"
-            has_returned = frame.f_locals["state"] == states.SUCCESS if is_tracer else has_returned
+def _senders(frame: FrameType | None) -> Iterator[str]:
+    """Yields the functions of Celery's that led to a send. Nothing else tells its own sends from
+    those that a task makes, and may catch. The tests of the oldest and newest Celery guard this."""
+    while frame:
+        if str(frame.f_globals.get("__name__")).startswith("celery."):
+            name, variables = frame.f_code.co_name, frame.f_locals
+            has_returned = name == "trace_task" and variables.get("state") == states.SUCCESS
+            yield _AFTER_SUCCESS if has_returned else name
         frame = frame.f_back
-    return has_returned

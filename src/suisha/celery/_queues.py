@@ -38,6 +38,7 @@ class Queues:
         self._celery = celery
         self._registry = registry
         self._added: dict[str, None] = {}
+        self._urls: dict[str, str] = {}
 
     @property
     def options(self) -> Mapping[str, Any]:
@@ -91,6 +92,13 @@ class Queues:
         call.apply_defaults()
         return dict(call.arguments)
 
+    def url(self, name: str) -> str:
+        """On Lambda it is not looked up, so unless it is predefined this gives its name in SQS."""
+        if name not in self._urls:
+            real = self._sqs_name(name)
+            self._urls[name] = self._predefined.get(real, {}).get("url", real)
+        return self._urls[name]
+
     def backoff(self, queue: str, task: str, receives: int) -> float | None:
         """Returns the wait that a predefined queue's `backoff_policy` gives a rejected task."""
         settings = self._predefined.get(self._sqs_name(queue), {})
@@ -114,6 +122,7 @@ class Queues:
                 channel = connection.channel()
                 for name in names:
                     self._celery.amqp.queues[name](channel).declare()
+                    self._urls[name] = channel._new_queue(name)
         except BROKER_ERRORS as error:
             log.warning("Any missing queue could not be created. %s", describe(error))
 
@@ -152,7 +161,8 @@ class Queues:
 
     def _in_settings(self) -> Iterator[str]:
         """A router that is a function can name other queues, which are known only from `-Q`."""
-        yield from self._celery.amqp.queues
+        amqp = self._celery.amqp  # Reading its `queues` would fix them before `celeryd_init`.
+        yield from vars(amqp).get("queues") or amqp.Queues(self._celery.conf.task_queues)
         routes = self._celery.conf.task_routes or ()
         for table in routes if isinstance(routes, list | tuple) else [routes]:
             pairs = table.items() if isinstance(table, Mapping) else table

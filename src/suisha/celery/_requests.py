@@ -1,6 +1,7 @@
 """Turns a message into the `Request` that Celery's own worker would make of it."""
 
 import base64
+from collections.abc import Callable
 from typing import Any
 
 from celery.exceptions import NotRegistered
@@ -15,7 +16,8 @@ from .._worker.inflight import InFlight
 
 
 class Requests:
-    def __init__(self, celery: Any, hostname: str) -> None:
+    def __init__(self, celery: Any, hostname: str, url_of: Callable[[str], str]) -> None:
+        self._url_of = url_of
         self._celery = celery
         self._hostname = hostname
         self._accepted = prepare_accept_content(celery.conf.accept_content)
@@ -25,7 +27,8 @@ class Requests:
     def of(self, held: InFlight, on_ack: Any, on_reject: Any) -> Any:
         message = message_in(held.open().body, self._accepted)
         info = message.properties["delivery_info"] = message.delivery_info
-        info["sqs_message"] = _as_boto_gives(held)
+        info |= {"sqs_message": _as_boto_gives(held), "sqs_queue": self._url_of(held.queue)}
+        message.delivery_tag = message.properties["delivery_tag"] = held.delivery.receipt
         if held.delivery.receive_count > 1 or (held.job and held.job.extras.error):
             info["redelivered"] = True
         body, headers, utc = message.decode(), message.headers, self._is_utc
@@ -64,8 +67,8 @@ def message_in(body: str, accepted: set[str]) -> Any:
         postencode="utf-8",
         accept=accepted,
     )
-    for _, error, _ in message.errors:  # It could not be decompressed.
-        raise error
+    if message.errors:  # It could not be decompressed.
+        raise message.errors[0][1]
     return message
 
 
@@ -80,6 +83,7 @@ def _as_boto_gives(held: InFlight) -> dict[str, Any]:
     return {
         "MessageId": delivery.id,
         "ReceiptHandle": delivery.receipt,
+        "Body": delivery.body,
         "Attributes": facts,
         "MessageAttributes": {
             name: {

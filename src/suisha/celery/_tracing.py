@@ -5,9 +5,7 @@ from typing import Any, NamedTuple
 
 from billiard.einfo import ExceptionInfo, ExceptionWithTraceback
 from celery.app import trace
-from celery.exceptions import Reject
 
-from .._core.errors import describe
 from . import _publishing
 
 
@@ -17,7 +15,6 @@ class Order(NamedTuple):
     function: Callable[..., Any]
     args: tuple[Any, ...]
     acks_late: bool
-    is_in_chord: bool
 
 
 class Ending(NamedTuple):
@@ -49,19 +46,15 @@ def prepare(celery: Any, hostname: str) -> None:
 
 def run(order: Order) -> Ending:
     """It raises only what would end a process, such as `SystemExit`."""
-    sends = _publishing.Sends(order.is_in_chord)
-    _publishing.current.set(sends if order.acks_late else None)
+    _publishing.acks_late.set(order.acks_late)
     try:
-        ending = Ending(order.function(*order.args))
+        return Ending(order.function(*order.args))
     except _publishing.Unsent as unsent:
         return Ending(unsent=str(unsent))
     except Exception:
-        ending = Ending(raised=ExceptionInfo())
+        return Ending(raised=ExceptionInfo())
     finally:
-        _publishing.current.set(None)
-    if (failure := sends.failure) and _came_of(ending.error, failure):
-        return Ending(unsent=describe(failure))
-    return ending
+        _publishing.acks_late.set(None)
 
 
 def failed_with(error: BaseException) -> Ending:
@@ -69,9 +62,3 @@ def failed_with(error: BaseException) -> Ending:
         raise error
     except BaseException:
         return Ending(raised=ExceptionInfo())
-
-
-def _came_of(error: BaseException | None, failure: BaseException) -> bool:
-    """Celery may have copied the error to make it picklable, and kombu may have wrapped it."""
-    error = error.reason if isinstance(error, Reject) else error
-    return isinstance(error, BaseException) and str(failure) in str(error)

@@ -23,14 +23,14 @@ _OBEYED = {
     "worker_task_log_datefmt",
     "worker_task_log_format",
 }
-PREFETCH = "The worker holds only what it can start within about a second."
-BROADCASTS = "It needs broadcasts, which SQS does not carry. Use the dashboard and --health-port."
+_PREFETCH = "The worker holds only what it can start within about a second."
+_BROADCASTS = "It needs broadcasts, which SQS does not carry. Use the dashboard and --health-port."
 _OWN_WORKER = "It belongs to Celery's own worker."
 _REASONS = {
-    "prefetch": PREFETCH,
+    "prefetch": _PREFETCH,
     "eta_task_limit": "An eta waits in SQS, not in the worker.",
-    "event": BROADCASTS,
-    "control": BROADCASTS,
+    "event": _BROADCASTS,
+    "control": _BROADCASTS,
     "state_db": "A store keeps cancellations.",
     "shutdown": "Use --grace.",
     "priority": "SQS has no priorities. Use separate queues.",
@@ -45,7 +45,7 @@ _TRANSPORT_OPTIONS = {
     "sts_token_timeout": "The role is assumed again before it expires.",
 }
 _NEVER_SENT = {
-    "heartbeat_sent": BROADCASTS,
+    "heartbeat_sent": _BROADCASTS,
     "task_rejected": "An unreadable message is dead-lettered. Use `suisha dead watch`.",
     "task_unknown": "An unknown task waits, and is then dead-lettered. Use `suisha dead watch`.",
     "worker_before_create_process": _OWN_WORKER,

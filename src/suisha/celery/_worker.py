@@ -1,8 +1,11 @@
 """Starts and stops as Celery's worker does: its signals, its logging and its pool."""
 
+import faulthandler
 import logging
 import os
+import signal
 import sys
+import threading
 from typing import Any
 
 from celery import _state, signals
@@ -17,6 +20,7 @@ from .._telemetry import formats
 from . import _publishing, _tracing
 from ._forking import Recipe
 from ._pool import Pool
+from ._threads import SoloPool, ThreadPool
 
 _POOLS = {"prefork": "prefork", "processes": "prefork", "threads": "threads", "solo": "solo"}
 _POOL_MODULES = {"prefork": "prefork", "thread": "threads", "solo": "solo"}
@@ -61,19 +65,25 @@ class Worker:
         self.pid = os.getpid()
         self.consumer = self.controller = self
         self.options: dict[str, Any] = {}
+        self.is_ready = threading.Event()
+        """No task starts until the handlers of `worker_ready` have ended."""
         self._flags = flags
         self._streams = sys.stdout, sys.stderr
 
-    def set_up(self, queues: list[str] | None) -> None:
-        """Sends the first signals, in Celery's order. They may change settings and queues."""
+    def initialise(self, queues: list[str] | None) -> None:
+        """Sends `celeryd_init`, whose handlers may still change any setting."""
         app = self.app
         self.options = {"queues": queues, "hostname": self.hostname, "loglevel": self.loglevel}
         self.options |= {"concurrency": self.concurrency, "beat": self._flags.beat}
         self.options |= {"pool": self.pool_cls, "pool_cls": self.pool_cls, "logfile": None}
         trace.setup_worker_optimizations(app, self.hostname)
         signals.celeryd_init.send(self.hostname, instance=self, conf=app.conf, options=self.options)
-        check_privileges(app.conf.accept_content)
         self.pool_cls = pool_of(app, self._flags)
+
+    def set_up(self, queues: list[str] | None) -> None:
+        """Chooses the queues and sets logging up, with the signals that Celery sends meanwhile."""
+        app = self.app
+        check_privileges(app.conf.accept_content)
         try:
             app.amqp.queues.select(queues)
         except KeyError as error:
@@ -83,23 +93,21 @@ class Worker:
         signals.worker_init.send(sender=self)
         formats.withdraw()
         has_own_logging = app.log.setup(self.loglevel, hostname=self.hostname)
-        formats.show_logs()
+        formats.show_logs(logging.getLogger("celery.task"))
         signals.celeryd_after_setup.send(self.hostname, instance=self, conf=app.conf)
         self._streams = sys.stdout, sys.stderr
         if app.conf.worker_redirect_stdouts and not has_own_logging:
             app.log.redirect_stdouts(app.conf.worker_redirect_stdouts_level)
 
-    def start_pool(self) -> Pool | None:
-        """Returns None if tasks are to run on threads."""
+    def start_pool(self, runs_only_tasks: bool) -> Pool | ThreadPool:
         app, conf = self.app, self.app.conf
         _publishing.watch(app)
         _tracing.prepare(app, self.hostname)
-        if self._flags.owns_process:  # In a program of the user's, `get()` must go on working.
-            _state._set_task_join_will_block(True)
-        if self.pool_cls == "solo":
-            signals.worker_process_init.send(sender=None)
         if self.pool_cls != "prefork":
-            return None
+            # This makes `get()` raise in the whole process, so not where other code may call it.
+            if self._flags.owns_process and runs_only_tasks:
+                _state._set_task_join_will_block(True)
+            return SoloPool() if self.pool_cls == "solo" else ThreadPool()
         most_tasks = self._flags.max_tasks_per_child or conf.worker_max_tasks_per_child
         recipe = Recipe(app, self.hostname, most_tasks, conf.worker_max_memory_per_child)
         try:
@@ -107,8 +115,19 @@ class Worker:
         finally:
             sys.stdout, sys.stderr = self._streams  # Only the children run tasks.
 
+    def catch_signals(self) -> None:
+        """Celery's worker survives these, so they must not end one that has tasks running."""
+        if self._flags.owns_process and hasattr(signal, "SIGHUP"):
+            faulthandler.register(signal.SIGUSR1, file=2)
+            for number in (signal.SIGHUP, signal.SIGQUIT):
+                if signal.getsignal(number) is signal.SIG_DFL:
+                    signal.signal(number, lambda *_: signal.raise_signal(signal.SIGTERM))
+
     def ready(self) -> None:
-        signals.worker_ready.send(sender=self)
+        try:
+            signals.worker_ready.send(sender=self)
+        finally:
+            self.is_ready.set()
 
     def shutting_down(self) -> None:
         signals.worker_shutting_down.send(self.hostname, sig="SIGTERM", how="Warm", exitcode=0)

@@ -177,7 +177,9 @@ class Buffer:
             self.close()
         elif self.share.ready:
             too_old = time.monotonic() - _LONGEST_WAIT
-            self._hand_back(lambda run: _is_stale(run, too_old))
+            # A redrive policy counts hand-backs, and must leave the message receives to run in.
+            most = min((self.pipeline.info.max_receives or math.inf) / 3, _MOST_HAND_BACKS)
+            self._hand_back(lambda run: _is_stale(run, too_old, most))
 
     def close(self) -> None:
         """Hands back every message that has not started."""
@@ -252,8 +254,8 @@ def _unit_of(handler: HandlerSpec | None) -> int:
     return (handler and handler.consuming and handler.consuming.batch) or 1
 
 
-def _is_stale(run: Run, too_old: float) -> bool:
+def _is_stale(run: Run, too_old: float, most: float) -> bool:
     """One that waits in place is handed back only once, as it may have few receives to spare."""
     first = run.messages[0]
-    most = 1 if first.in_place else _MOST_HAND_BACKS
+    most = min(most, 1) if first.in_place else most
     return first.lost or (run.offered_at < too_old and first.delivery.receive_count <= most)

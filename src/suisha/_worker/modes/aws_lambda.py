@@ -246,7 +246,8 @@ class LambdaHandler:
             served = ", ".join(name_in(queue.address) for queue in plan.queues)
             raise ConfigError(
                 f'No handler is for queue "{name_in(strays[0])}" ({strays[0]}), so its records '
-                f"stay. This function serves: {served}. If one of those is it, set queue_urls."
+                f"stay. This function serves: {served}. If one of those is it, set queue_urls. "
+                "For a queue that no handler names, give lambda_handler(queues=[...])."
             )
         ids = dict.fromkeys(each.id for deliveries in batch.values() for each in deliveries)
         unfinished = [id for id in ids if id not in finished]

@@ -119,7 +119,7 @@ class Engine(abc.ABC):
             settler=Settler(
                 queue,
                 info=info,
-                plan=plan,
+                retry=plan.retry,
                 leases=leases,
                 attempts=attempts,
                 reporter=self._reporter,

@@ -32,7 +32,7 @@ def wait(work: Future[Any], shutdown: Shutdown) -> int | None:
     caught = None
     inbox: SimpleQueue[int] = SimpleQueue()  # The one queue that a signal handler can safely use.
     work.add_done_callback(lambda _: inbox.put(0))
-    with _catching(inbox.put):
+    with _catching(inbox.put, shutdown.outlasts_sigterm):
         while not work.done():
             left = shutdown.deadline - time.monotonic() if shutdown.deadline else _LOOK_EVERY
             if left <= 0:
@@ -42,14 +42,15 @@ def wait(work: Future[Any], shutdown: Shutdown) -> int | None:
                     caught = number
                     shutdown.stop()
                     log.info(
-                        "%s: stopping within %s. A second signal exits at once.",
+                        "%s: stopping within %s. %s exits at once.",
                         *(signal.Signals(number).name, span(shutdown.grace)),
+                        "Ctrl-C" if shutdown.outlasts_sigterm else "A second signal",
                     )
     return caught
 
 
 @contextlib.contextmanager
-def _catching(on_first: Callable[[int], None]) -> Iterator[None]:
+def _catching(on_first: Callable[[int], None], outlasts_sigterm: bool) -> Iterator[None]:
     first_at: float | None = None
 
     def caught(number: int, _frame: object) -> None:
@@ -57,6 +58,8 @@ def _catching(on_first: Callable[[int], None]) -> Iterator[None]:
         if first_at is None:
             first_at = time.monotonic()
             on_first(number)
+        elif outlasts_sigterm and number == signal.SIGTERM:
+            return
         elif time.monotonic() > first_at + _ECHO:
             os._exit(128 + number)
 

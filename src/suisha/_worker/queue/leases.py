@@ -136,14 +136,25 @@ class Leases:
     def delete_early(self, held: InFlight, then: Callable[[], object]) -> None:
         """Deletes a message that is about to run. It still counts as held until it is settled.
 
-        If the delete fails, its lease goes on, and it is deleted after the run.
+        It runs even if the delete fails, since that may have worked all the same. Its lease then
+        goes on, and so do the tries.
         """
+
+        def ask(done: Callable[[InFlight, BrokerError | None], None]) -> None:
+            self._deletes.add(Entry(held, done, time.monotonic() + PATIENCE), urgent=True)
 
         def answered(_: object, error: BrokerError | None) -> None:
             held.is_deleted = not error
+            if error and error.transient and not (held.deleting or held.settled):
+                ask(answered)
+
+        def answered_first(_: object, error: BrokerError | None) -> None:
+            if error:
+                log.warning("%s is not deleted yet, so it may run twice. %s", label(held), error)
+            answered(held, error)
             then()
 
-        self._deletes.add(Entry(held, answered, time.monotonic() + PATIENCE), urgent=True)
+        ask(answered_first)
 
     async def release_in_order(
         self, messages: Sequence[InFlight], delay: float, before: Callable[[], Awaitable[None]]

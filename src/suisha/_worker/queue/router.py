@@ -105,7 +105,9 @@ class Router:
         never settled. It may be killing its workers."""
         excess = receives - handler.retry.attempts
         held.suspect = excess > outcomes.SUSPECT_AFTER
-        if excess >= outcomes.GIVE_UP_AT and self._gives_up:
+        # Another library's worker may have held a delayed task through many visibility timeouts.
+        was_held = held.job and held.job.is_foreign and held.job.extras.due
+        if excess >= outcomes.GIVE_UP_AT and self._gives_up and not was_held:
             held.outcome = outcomes.dead(
                 SuishaError(f"Received {receives} times and never settled: it may kill its worker.")
             )

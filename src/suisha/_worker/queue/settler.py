@@ -15,7 +15,8 @@ from ..._core.clock import Clock
 from ..._core.errors import BrokerError, StoreError
 from ..._core.outage import Outage, log
 from ..._core.outcomes import DONE, QUEUES_OWN, SUPERSEDED, Kind, Outcome
-from ..._core.specs import Plan, QueueSpec
+from ..._core.retry import Retry
+from ..._core.specs import QueueSpec
 from ..._core.sqs import Outgoing, QueueInfo
 from ..._producer.sender import Sender, too_large
 from ..inflight import InFlight
@@ -43,7 +44,7 @@ class Settler:
         queue: QueueSpec,
         *,
         info: QueueInfo | None,
-        plan: Plan,
+        retry: Retry,
         leases: Leases,
         attempts: Attempts,
         reporter: Reporter,
@@ -57,8 +58,7 @@ class Settler:
     ) -> None:
         """With no `info`, the queue's settings are read when they are first needed."""
         self._queue = queue
-        self._retry = plan.retry
-        self._create_command = plan.create_command
+        self._retry = retry
         self._leases = leases
         self._attempts = attempts
         self._reporter = reporter
@@ -183,7 +183,7 @@ class Settler:
         elif self._queue.blocks:
             obstacle = "Its group waits behind it, since the queue blocks on failure."
         elif target is None:
-            obstacle = f"Its queue has no dead-letter queue. Run: {self._create_command}"
+            obstacle = f"Its queue has no dead-letter queue. Run: {self._queue.create_command}"
         else:
             # Alerts quote the reason.
             told = replace(outcome, reason=held.scrub(outcome.reason))

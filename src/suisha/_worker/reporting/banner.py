@@ -33,7 +33,7 @@ def announce(
         described = ", ".join(str(fact) for fact in facts if fact)
         log.info('Queue "%s" (%s): %s', queue.name, described, handlers or "any job sent here")
     for queue, info, _ in queues:
-        _warn_about(queue, info, plan)
+        _warn_about(queue, info, plan.most_attempts(queue.name))
     own = [each for each in (*plan.jobs.values(), *plan.consumers) if not each.executor]
     unwrapped = [each.name for each in own if not each.is_async]
     for wrapper in plan.middleware:
@@ -41,8 +41,8 @@ def announce(
             log.info("Middleware %s is async, so it skips %s.", wrapper.name, ", ".join(unwrapped))
 
 
-def _warn_about(queue: QueueSpec, info: QueueInfo, plan: Plan) -> None:
-    name, attempts = queue.name, plan.most_attempts(queue.name)
+def _warn_about(queue: QueueSpec, info: QueueInfo, attempts: int) -> None:
+    name = queue.name
     if queue.blocks:
         if info.max_receives:
             log.warning(
@@ -55,7 +55,7 @@ def _warn_about(queue: QueueSpec, info: QueueInfo, plan: Plan) -> None:
         log.warning(
             'Queue "%s" has no dead-letter queue, so a message that fails for good will keep '
             "coming back until retention ends. Run: %s",
-            *(name, plan.create_command),
+            *(name, queue.create_command),
         )
     if info.max_receives and info.max_receives <= attempts + SUSPECT_AFTER:
         log.warning(
