@@ -1,16 +1,18 @@
 PYTHON ?= python3
 VENV ?= .venv
-BENCH ?= release peers producers costs promptness embedded fifo stream start_up store dashboard memory
+BENCH ?= release peers producers costs promptness embedded fifo stream start_up store dashboard memory celery_app outbox
 LOWEST := $(VENV)-lowest
 # Between them, these tests use every dependency. They need the packages below.
 LOWEST_TESTS ?= tests/app tests/core tests/transport tests/wire tests/cli/test_commands.py \
-	tests/stores/test_contract.py tests/stores/test_urls.py tests/web/test_guard.py \
+	tests/stores/test_records_contract.py tests/stores/test_urls.py tests/web/test_guard.py \
 	tests/web/test_pages.py tests/worker/test_cron.py tests/worker/test_cron_expressions.py \
 	tests/worker/test_jobs.py tests/worker/test_large_payloads.py \
 	tests/admin/test_alerts.py::test_a_messages_text_pings_no_one_adds_no_header_and_stays_redacted \
 	tests/cli/test_processes.py::test_reload_picks_up_a_change_even_after_a_broken_one \
+	tests/celery_apps tests/outbox/test_sqlalchemy.py \
+	--deselect tests/celery_apps/test_worker.py::test_sentry_and_opentelemetry_see_the_tasks \
 	tests/django/test_django.py::test_the_projects_own_tests
-LOWEST_PACKAGES := aiosmtpd amazon-sqs-extended-client attrs boto3 flask flask-cors freezegun \
+LOWEST_PACKAGES := aiomysql aiosmtpd aiosqlite alembic asyncpg pymysql amazon-sqs-extended-client attrs boto3 flask flask-cors freezegun \
 	hypothesis "moto[s3]" opentelemetry-sdk playwright prometheus_client psutil psycopg \
 	psycopg-binary pydantic pytest pytest-timeout pytest-xdist pytz trustme
 BIN := $(VENV)/bin
@@ -18,7 +20,8 @@ INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check
 APT := $(if $(filter 0,$(shell id -u)),,sudo) env DEBIAN_FRONTEND=noninteractive apt-get -qq
 SYSTEM_INSTALL = $(if $(shell command -v brew),brew install $(1),($(APT) update && $(APT) install -y $(2)))
 
-.PHONY: demo test test-quick test-full test-lowest lint bench soak conformance redis postgres chromium
+.PHONY: demo test test-quick test-full test-lowest lint bench soak conformance
+.PHONY: redis postgres pgbouncer mariadb chromium
 
 demo: $(VENV)/.runtime
 	$(BIN)/suisha demo
@@ -32,12 +35,12 @@ test: $(VENV)/.development redis
 test-quick: $(VENV)/.development redis
 	$(BIN)/pytest $(PYTEST_FLAGS) -m "not slow"
 
-test-full: $(VENV)/.development redis postgres chromium
+test-full: $(VENV)/.development redis postgres pgbouncer mariadb chromium
 	$(BIN)/pytest -n 6 --dist worksteal -m slow
 	$(MAKE) --no-print-directory test-lowest
 	$(MAKE) --no-print-directory conformance CONFORMANCE="--worker suisha"
 
-test-lowest: $(LOWEST)/.installed redis
+test-lowest: $(LOWEST)/.installed redis postgres mariadb
 	$(LOWEST)/bin/pytest -n 6 $(LOWEST_TESTS)
 
 lint: $(VENV)/.development
@@ -46,10 +49,10 @@ lint: $(VENV)/.development
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(VENV)/.development redis
+bench: $(VENV)/.development redis postgres
 	for name in $(BENCH); do PYTHONPATH=tools $(BIN)/python -m benchmarks.$$name || exit; done
 
-soak: $(VENV)/.development redis
+soak: $(VENV)/.development redis postgres mariadb
 	PYTHONPATH=tools $(BIN)/python -m soak $(SEED)
 	PYTHONPATH=tools $(BIN)/python -m celeryfleet $(SEED)
 
@@ -62,6 +65,12 @@ redis:
 
 postgres:
 	@command -v initdb >/dev/null || ls /usr/lib/postgresql/*/bin/initdb >/dev/null 2>&1 || $(call SYSTEM_INSTALL,postgresql,postgresql)
+
+pgbouncer:
+	@PATH=$$PATH:/usr/sbin command -v pgbouncer >/dev/null || $(call SYSTEM_INSTALL,pgbouncer,pgbouncer)
+
+mariadb:
+	@PATH=$$PATH:/usr/sbin command -v mariadbd >/dev/null || $(call SYSTEM_INSTALL,mariadb,mariadb-server)
 
 chromium:
 	@command -v chromium >/dev/null || $(call SYSTEM_INSTALL,chromium,chromium)

@@ -10,6 +10,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 _FOLLOWERS = {
+    "amqp",
+    "alembic",
     "multidict",
     "opentelemetry-semantic-conventions",
     "pydantic-core",
@@ -39,6 +41,7 @@ def constraints() -> Iterator[str]:
     }
     # The tests use these, and each is released in step with a dependency.
     lowest |= {"boto3": lowest["botocore"], "opentelemetry-sdk": lowest["opentelemetry-api"]}
+    lowest |= {"kombu": "5.3.1", "billiard": "4.1.0"}  # Those of the oldest Celery's time.
     yield from (f"{name}=={version}" for name, version in lowest.items())
     for pin in (ROOT / "requirements-dev.txt").read_text("utf-8").splitlines():
         if not pin.startswith("#") and name_of(pin) not in {*lowest, *_FOLLOWERS}:

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from types import SimpleNamespace
 
 import pytest
+import sqlalchemy
+from sqlalchemy import orm
 from starlette.applications import Starlette
 
 from suisha import App, Reject, current
@@ -143,7 +145,26 @@ def test_settings(page, local):
     assert local._wiring.plan().queues[0].dead_letters == "emails-failed"
 
 
-def test_celery(page, h):
+def test_celery(project):
+    """Celery keeps global state, so this one runs in a process of its own."""
+    [block] = code_blocks("docs/celery.md", "python")
+    project.run("-c", f"{block}\ntest_add()")
+
+
+def test_outbox(page, local, h, tmp_path):
+    class Base(orm.DeclarativeBase): ...
+
+    class Row(Base):
+        __tablename__ = "orders"
+        id: orm.Mapped[int] = orm.mapped_column(primary_key=True)
+
+    engine = sqlalchemy.create_engine(f"sqlite:///{tmp_path}/shop.sqlite3")
+    page.run(engine=engine, Base=Base, Order=Row, Session=orm.Session)
+    assert h.enqueued(page["charge"]) == [{"order_id": 1}]
+    assert [each.body for each in h.sent("orders")] == ['{"placed":1}']
+
+
+def test_porting(page, h):
     page.run()
     h.run()
     assert page["handle"].status() == "success"
