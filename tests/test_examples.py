@@ -1,7 +1,9 @@
 """Each example, run as its own docstring says."""
 
+import contextlib
 import json
 import shutil
+import sqlite3
 import uuid
 from datetime import datetime
 
@@ -55,12 +57,18 @@ def test_fastapi_with_its_worker_and_dashboard(project):
     server = serving(project, "Uvicorn running", *command, DASHBOARD_TOKEN="a-long-secret")
     id = requests.post(f"{site}/reports/7").json()["id"]
     wait_for(lambda: requests.get(f"{site}/reports/{id}").json()["file"] == "reports/7.pdf")
+    assert requests.post(f"{site}/reports/7").status_code == 409
     assert requests.get(f"{site}/suisha/api/jobs").status_code == 401
     token = {"Authorization": "Bearer a-long-secret"}
     assert "page 3 of 3" in requests.get(f"{site}/suisha/jobs/{id}", headers=token).text
     server.terminate()
     server.wait(30)
     assert "Application shutdown complete" in server.output()
+    # The outbox has had one row, since the second request's was rolled back, and has sent it.
+    with contextlib.closing(sqlite3.connect(project.folder / "reports.sqlite3")) as database:
+        inserted = "SELECT seq FROM sqlite_sequence WHERE name = 'suisha_outbox'"
+        assert database.execute(inserted).fetchall() == [(1,)]
+        assert database.execute("SELECT * FROM suisha_outbox").fetchall() == []
 
 
 @pytest.mark.slow

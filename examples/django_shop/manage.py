@@ -1,4 +1,4 @@
-"""A shop with a job of Suisha's own, and a task of Django's.
+"""A shop with a job of Suisha's own, and a task of Django's. Both go through the outbox.
 
 pip install "suisha[django]"
 python manage.py migrate --run-syncdb

@@ -21,7 +21,23 @@ def shell(shop, source, **options):
     "label", ["shop", "trials.test_tasks", "trials.test_results", "trials.test_commits"]
 )
 def test_the_projects_own_tests(shop, label):
-    assert re.search(r"Ran [1-9]\d* tests?.*OK", manage(shop, "test", label), re.DOTALL)
+    output = manage(shop, "test", label, f"--settings={label.partition('.')[0]}.settings")
+    assert re.search(r"Ran [1-9]\d* tests?.*OK", output, re.DOTALL)
+
+
+def test_the_shops_order_is_charged_though_its_process_dies_at_the_commit(shop, monkeypatch):
+    monkeypatch.setenv("DJANGO_SETTINGS_MODULE", "shop.settings")
+    manage(shop, "migrate", "--run-syncdb")
+    source = """if True:
+        import os
+        from django.db import transaction
+        from django.test import Client
+        with transaction.atomic():
+            transaction.on_commit(lambda: os._exit(9))
+            Client(SERVER_NAME="localhost").post("/orders", {"email": "ann@example.com"})
+    """
+    shell(shop, source, status=9)
+    assert "A receipt for ann@example.com" in manage(shop, "suisha", "drain")
 
 
 @pytest.mark.slow
@@ -98,7 +114,8 @@ def test_the_app_can_be_imported_by_the_projects_own_package(shop, monkeypatch):
     (shop.folder / "shop/__init__.py").write_text("from .queue import app")
     (shop.folder / "live.py").write_text("from shop.settings import *")
     monkeypatch.setenv("DJANGO_SETTINGS_MODULE", "live")
-    assert "Ran 1 test" in manage(shop, "test", "shop")
+    assert "Ran 2 tests" in manage(shop, "test", "shop")
+    manage(shop, "migrate", "--run-syncdb")
     assert "charge" in shop.suisha("drain", "shop:app")
     monkeypatch.delenv("DJANGO_SETTINGS_MODULE")
     shop.run("-c", "import shop")

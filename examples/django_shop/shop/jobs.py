@@ -1,3 +1,5 @@
+from django.db import transaction
+
 from .models import Order
 from .queue import app
 from .tasks import send_receipt
@@ -5,5 +7,6 @@ from .tasks import send_receipt
 
 @app.job(once=True)
 def charge(order_id: int) -> None:
-    Order.objects.filter(id=order_id).update(charged=True)
-    send_receipt.enqueue(order_id)
+    with transaction.atomic():  # Django's tasks go through the outbox too.
+        Order.objects.filter(id=order_id).update(charged=True)
+        send_receipt.enqueue(order_id)
