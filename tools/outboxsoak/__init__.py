@@ -1,0 +1,1 @@
+"""A seeded campaign of faults against the outbox. docs/reliability.md describes it."""
