@@ -10,10 +10,11 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 _FOLLOWERS = {
-    "amqp",
     "alembic",
+    "amqp",
     "multidict",
     "opentelemetry-semantic-conventions",
+    "psycopg-binary",
     "pydantic-core",
     "python-dateutil",
     "s3transfer",

@@ -18,6 +18,7 @@ WAITS = """
 
 
 @pytest.mark.parametrize("late", [True, False])
+@SLOW
 def test_only_acks_late_keeps_the_message_during_the_run(shop, lab, late):
     shop.write(WAITS.format(late=late))
     lab.create("short", VisibilityTimeout=1)
@@ -51,6 +52,7 @@ def test_a_task_that_the_grace_cuts_off_comes_back_or_is_dead_lettered(shop, lab
     assert (lab.ledger("celery")["left"], len(lab.peek("celery-dead"))) == (late, not late)
 
 
+@SLOW
 def test_time_limits_and_lost_processes(shop, results, lab):
     shop.write("""
         @app.task(soft_time_limit=0.2)

@@ -4,8 +4,6 @@ import json
 
 import pytest
 
-from tests.support import wait_for
-
 SLOW = pytest.mark.slow
 BOTH = """
     import suisha, suisha.celery
@@ -44,6 +42,7 @@ def record(shop, id, status):
     """)
 
 
+@SLOW
 def test_a_task_is_a_record_that_can_be_retried_and_its_id_used_again(shop, results, lab):
     shop.write(BOTH)
     worker = shop.worker(app="tasks:ours")
@@ -75,12 +74,13 @@ def test_a_cancelled_task_is_revoked_and_can_be_retried(shop, results):
 @SLOW
 def test_a_waiting_task_that_is_cancelled_and_retried_runs_once(shop, results, lab):
     shop.write(BOTH)
-    worker = shop.worker(app="tasks:ours")
-    shop.python("task.apply_async([1], task_id='t1', countdown=12)")
+    shop.python("task.apply_async([1], task_id='t1', countdown=3600)")
+    shop.drain()
     assert record(shop, "t1", "scheduled")["due_at"]
+    [waiting] = lab.peek("celery")
     shop.python("ours.admin.cancel('t1'); ours.admin.retry('t1')")
-    assert lab.wait_empty("celery", timeout=40)
-    wait_for(lambda: "is dropped" in worker.output() or shop.notes("revoked"), 10, worker.output)
+    lab.fill("celery", [waiting["Body"]])  # As if its delay had ended.
+    assert "is dropped" in shop.drain()
     assert shop.notes("task") == [["task", 1]]
 
 

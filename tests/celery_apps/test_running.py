@@ -8,9 +8,8 @@ import pytest
 
 from tests.support import wait_for
 
-POOLS = pytest.mark.parametrize(
-    "pool", ["processes", pytest.param("threads", marks=pytest.mark.slow)]
-)
+SLOW = pytest.mark.slow
+POOLS = pytest.mark.parametrize("pool", ["processes", pytest.param("threads", marks=SLOW)])
 
 
 @POOLS
@@ -63,6 +62,7 @@ def test_bound_tasks_retries_and_the_canvas(shop, results, lab, pool):
     assert "failed with" not in worker.output()
 
 
+@SLOW
 def test_serializers_compression_and_both_protocols(shop, lab):
     shop.write("""
         app.conf.accept_content = ["json", "pickle"]
@@ -134,6 +134,7 @@ def test_what_cannot_be_read_is_dead_lettered_whole_and_never_unpickled(shop, la
     assert not (shop.folder / "unpickled").exists()
 
 
+@SLOW
 def test_an_eta_and_an_unknown_task_wait_in_the_queue_and_stay_readable_by_celery(shop, lab):
     shop.write("""
         @app.task
@@ -153,6 +154,7 @@ def test_an_eta_and_an_unknown_task_wait_in_the_queue_and_stay_readable_by_celer
     """) == [["tasks.later", []], ["tasks.new", [7]]]
 
 
+@SLOW
 def test_an_expired_task_is_revoked_with_its_chord(shop, results):
     shop.write("""
         @app.task
@@ -174,6 +176,7 @@ def test_an_expired_task_is_revoked_with_its_chord(shop, results):
     assert shop.notes("ran") == []
 
 
+@SLOW
 def test_a_rate_limit_spaces_starts_and_lets_other_tasks_pass(shop, lab):
     shop.write("""
         @app.task(rate_limit="1/h")
@@ -190,7 +193,8 @@ def test_a_rate_limit_spaces_starts_and_lets_other_tasks_pass(shop, lab):
     assert lab.ledger("celery")["left"] == 4
 
 
-@pytest.mark.parametrize("late", [True, pytest.param(False, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("late", [True, False])
+@SLOW
 def test_a_fifo_group_keeps_its_order_behind_a_countdown(shop, lab, late):
     shop.write(f"""
         app.conf.update(task_default_queue="orders.fifo", task_acks_late={late})
@@ -205,7 +209,7 @@ def test_a_fifo_group_keeps_its_order_behind_a_countdown(shop, lab, late):
     assert lab.wait_empty("orders.fifo", timeout=30)
 
 
-@pytest.mark.slow
+@SLOW
 def test_a_fifo_task_goes_to_the_back_before_its_retention_ends(shop, lab, sqs):
     shop.write("""
         import suisha, suisha.celery

@@ -75,6 +75,7 @@ def test_no_child_outlives_a_killed_worker_and_a_large_one_is_replaced(shop):
     wait_for(lambda: not any(p.is_running() and p.status() != "zombie" for p in family))
 
 
+@SLOW
 def test_queues_are_named_and_created_as_kombu_does(shop, lab, sqs):
     shop.write(f"""
         app.conf.broker_transport_options |= {{"queue_name_prefix": "shop.", "visibility_timeout": 77}}
@@ -119,15 +120,16 @@ def test_credentials_and_endpoint_come_from_celerys_settings(shop, lab, sqs, whe
     ("setting", "flags", "words"),
     [
         ("broker_url='redis://127.0.0.1:9'", [], 'broker is "redis"'),
-        pytest.param("broker_url=None", [], 'broker is "amqp"', marks=SLOW),
-        pytest.param("", ["-P", "gevent"], "--pool threads", marks=SLOW),
-        pytest.param("worker_pool='eventlet'", [], "--pool threads", marks=SLOW),
-        pytest.param("", ["--broker", "local"], "Celery sends to SQS", marks=SLOW),
-        pytest.param("", ["-B"], "--beat needs a store", marks=SLOW),
-        pytest.param("", ["--time-limit=5"], "task_time_limit", marks=SLOW),
-        pytest.param("", ["-l", "loud"], "'loud' is none of", marks=SLOW),
+        ("broker_url=None", [], 'broker is "amqp"'),
+        ("", ["-P", "gevent"], "--pool threads"),
+        ("worker_pool='eventlet'", [], "--pool threads"),
+        ("", ["--broker", "local"], "Celery sends to SQS"),
+        ("", ["-B"], "--beat needs a store"),
+        ("", ["--time-limit=5"], "task_time_limit"),
+        ("", ["-l", "loud"], "'loud' is none of"),
     ],
 )
+@SLOW
 def test_refusals_name_their_cause(shop, setting, flags, words):
     shop.write(f"app.conf.update({setting})")
     worker = shop.start("-m", "suisha", "worker", "tasks", *flags)
@@ -136,6 +138,7 @@ def test_refusals_name_their_cause(shop, setting, flags, words):
     assert "Traceback" not in worker.output()
 
 
+@SLOW
 def test_what_has_no_effect_is_named_by_the_banner_and_the_doctor(shop):
     shop.write("""
         from celery import bootsteps

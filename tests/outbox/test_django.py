@@ -60,6 +60,7 @@ def site(project, database, lab, monkeypatch):
     return project
 
 
+@pytest.mark.slow
 def test_commits_rollbacks_and_a_death_after_the_commit(site, database, lab):
     site.python(
         """
