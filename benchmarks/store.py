@@ -1,37 +1,121 @@
 """What the store costs a worker. docs/performance.md has the method."""
 
+import contextlib
+import socket
+import sys
+import threading
+from collections.abc import Iterator
 from statistics import median
+from typing import NamedTuple
+
+import psycopg
 
 from benchmarks.environments import python
-from benchmarks.measure import Batch, Result, produce, suisha_worker, work_through
+from benchmarks.measure import Batch, Result, produce, row, suisha_worker, table, work_through
+from postgreslab import Postgres
 from redislab import Redis
 
-JOBS, RUNS = 100_000, 7
+RUNS = 7
+MOST_CONNECTIONS = 5
+_CONNECTIONS = "SELECT count(*) FROM pg_stat_activity WHERE application_name = 'suisha'"
 
 
-def work(case: str, jobs: Batch) -> Result:
+class Load(NamedTuple):
+    name: str
+    jobs: int
+    seconds: float
+    concurrency: int
+    rtt_ms: float
+    stores: tuple[str, ...]
+    target: float
+    """The share of its throughput that a worker must keep with PostgreSQL."""
+
+
+LOADS = (
+    Load("no-op", 100_000, 0, 10, 0, ("none", "Redis", "Redis, down", "PostgreSQL"), 0.5),
+    Load("I/O", 30_000, 0.05, 200, 10, ("none", "Redis", "PostgreSQL"), 0.9),
+)
+
+
+@contextlib.contextmanager
+def counting_connections(server: Postgres) -> Iterator[list[int]]:
+    counts, done = [0], threading.Event()
+
+    def count() -> None:
+        with psycopg.connect(server.url, autocommit=True) as connection:
+            while not done.wait(0.05):
+                counts.extend(connection.execute(_CONNECTIONS).fetchone())
+
+    counter = threading.Thread(target=count)
+    counter.start()
+    try:
+        yield counts
+    finally:
+        done.set()
+        counter.join()
+
+
+def work(load: Load, store: str, jobs: Batch) -> tuple[Result, int]:
+    """Returns the result, and the most connections that PostgreSQL had from the worker."""
+
+    def through(url: str) -> Result:
+        variables = {"HANDLER": "async", "SECONDS": str(load.seconds), "SUISHA_STORE": url}
+        worker = suisha_worker("suisha_jobs", load.concurrency)
+        return work_through(jobs.entries[: load.jobs], worker, variables, load.rtt_ms)
+
+    def check(recorded: int) -> None:
+        if recorded < load.jobs * 0.95:
+            raise SystemExit(f"Only {recorded:,} records were written to {store}.")
+
+    if store == "none":
+        return through("none"), 0
+    if store == "PostgreSQL":
+        server = Postgres(_free_port(), durable=True, quiet=True)
+        with server, counting_connections(server) as counts:
+            result = through(server.url)
+            check(server.ask("SELECT count(*) FROM suisha_store.records")[0][0])
+        return result, max(counts)
     with Redis() as redis:
-        if case == "Redis, down":
+        if store == "Redis, down":
             redis.stop()
-        store = "none" if case == "none" else redis.url
-        variables = {"HANDLER": "async", "SECONDS": "0", "SUISHA_STORE": store}
-        result = work_through(jobs.entries, suisha_worker("suisha_jobs", 10), variables, 0)
-        if case == "Redis" and (recorded := redis.client.dbsize()) < JOBS * 0.95:
-            raise SystemExit(f"Only {recorded:,} records were written.")
-    return result
+        result = through(redis.url)
+        if store == "Redis":
+            check(redis.client.dbsize())
+    return result, 0
 
 
-def main() -> None:
-    cases = ("none", "Redis", "Redis, down")
-    jobs = produce([python("suisha"), "suisha_jobs.py"], JOBS)
-    rounds = [[work(case, jobs) for case in cases] for _ in range(RUNS)]
-    print("| store | jobs/s | of no store | CPU µs per job | MB |\n" + "| --- " * 5 + "|")
-    for case, results in zip(cases, zip(*rounds, strict=True), strict=True):
+def measure(load: Load, jobs: Batch, runs: int) -> str:
+    """Prints the load's table, and returns how PostgreSQL compares with its targets."""
+    rounds = [{store: work(load, store, jobs) for store in load.stores} for _ in range(runs)]
+    table(f"store, {load.name}", "jobs/s", "of no store", "CPU µs per job", "MB", "connections")
+    shares, connections = {}, {}
+    for store in load.stores:
+        results, counts = zip(*(each[store] for each in rounds), strict=True)
         pace, cpu, _, megabytes = map(median, zip(*results, strict=True))
-        pairs = zip(results, rounds, strict=True)
-        share = median(each.jobs_per_second / bare.jobs_per_second for each, (bare, *_) in pairs)
-        print(f"| {case} | {pace:,.0f} | {share:.0%} | {cpu:.0f} | {megabytes:.0f} |", flush=True)
+        connections[store] = max(counts)
+        shares[store] = median(
+            each[store][0].jobs_per_second / each["none"][0].jobs_per_second for each in rounds
+        )
+        figures = f"{pace:,.0f}", f"{shares[store]:.0%}", f"{cpu:.0f}", f"{megabytes:.0f}"
+        row(store, *figures, str(connections[store] or ""))
+    is_met = shares["PostgreSQL"] >= load.target and connections["PostgreSQL"] <= MOST_CONNECTIONS
+    return (
+        f"The target for PostgreSQL, {load.target:.0%} on at most {MOST_CONNECTIONS} connections, "
+        f"is {'met' if is_met else 'missed'}."
+    )
+
+
+def _free_port() -> int:
+    with socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+        return listener.getsockname()[1]
+
+
+def main(runs: int = RUNS) -> None:
+    jobs = produce([python("suisha"), "suisha_jobs.py"], max(load.jobs for load in LOADS))
+    for load in LOADS:
+        print(f"\n{measure(load, jobs, runs)}", flush=True)
 
 
 if __name__ == "__main__":
-    main()
+    main(*map(int, sys.argv[1:]))

@@ -42,24 +42,38 @@ class Postgres:
 
     Args:
         durable: Wait for the disk at each commit, as a server in production does.
+        quiet: Print no log.
+        standby_of: Begin as a copy of this server, and follow it until `SELECT pg_promote()`.
     """
 
-    def __init__(self, port: int, *, durable: bool = False) -> None:
+    def __init__(
+        self,
+        port: int,
+        *,
+        durable: bool = False,
+        quiet: bool = False,
+        standby_of: "Postgres | None" = None,
+    ) -> None:
         self.port = port
         self.url = f"postgresql://postgres@127.0.0.1:{port}/postgres"
         self._durable = durable
+        self._primary = standby_of
         self._folder = tempfile.TemporaryDirectory()
         self._there: dict[str, Any] = {
             "cwd": self._folder.name,
             "user": OWNER,
             "stdout": subprocess.DEVNULL,
+            "stderr": subprocess.DEVNULL if quiet else None,
         }
 
     def __enter__(self) -> "Postgres":
         if OWNER:
             shutil.chown(self._folder.name, OWNER)
-        making = "-D . -U postgres -A trust -E UTF8 --no-locale --no-sync"
-        subprocess.run([_program("initdb"), *making.split()], check=True, **self._there)
+        making = "initdb -A trust -E UTF8 --no-locale"
+        if self._primary:
+            making = f"pg_basebackup -h 127.0.0.1 -p {self._primary.port} -R -c fast"
+        name, *options = f"{making} -D . -U postgres --no-sync".split()
+        subprocess.run([_program(name), *options], check=True, **self._there)
         self.start()
         return self
 

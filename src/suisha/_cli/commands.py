@@ -8,7 +8,7 @@ from typer.core import TyperGroup
 
 from .._telemetry.formats import show_logs
 from . import loading, progress, sending, stopping, web, worker, working
-from .admin import checking, dead, jobs, outbox, queues
+from .admin import checking, dead, jobs, outbox, queues, store
 from .options import AppArgument, Broker, Concurrency, LogLevel, Pool, Queues
 
 
@@ -49,6 +49,7 @@ cli = typer.Typer(
 cli.add_typer(queues.cli, name="queues")
 cli.add_typer(jobs.cli, name="jobs")
 cli.add_typer(dead.cli, name="dead")
+cli.add_typer(store.cli, name="store")
 cli.add_typer(outbox.cli, name="outbox")
 cli.command(cls=worker.Command)(worker.worker)
 for command in (sending.enqueue, sending.send, checking.doctor, checking.infra):
