@@ -45,6 +45,8 @@ def test_work_goes_on_once_jobs_wait_and_it_recovers_alone(lab, postgres, troubl
     caplog.set_level("INFO")
     with PgBouncer(free_port(), postgres) if pooled else contextlib.nullcontext(postgres) as server:
         app, ran = App(store=server.url.replace("postgres@", "postgres:hunter2@")), []
+        # A claim that the server grants after its caller has given up lasts for one lease.
+        app.queue("default", visibility=5)
         plain = app.job(name="plain")(lambda: ran.append("plain"))
         careful = app.job(name="careful", once=True)(lambda: ran.append("careful"))
         with working(app):
