@@ -19,6 +19,8 @@ Statement = tuple[bytes, Sequence[bytes]]
 BEGIN = b"BEGIN ISOLATION LEVEL READ COMMITTED"
 """Whatever the database's default is, a statement that follows a lock must see what came before."""
 _DEFAULTS = {"connect_timeout": "5", "fallback_application_name": "suisha", "keepalives_idle": "60"}
+_LOOK_AGAIN = 0.1
+"""With TLS, the end of a reply can be in OpenSSL's buffer while the socket has nothing to read."""
 
 
 class Refused(Exception):
@@ -70,7 +72,7 @@ class Connection:
     async def _exchange(self, *statements: Statement) -> list[PGresult]:
         libpq, results = self._libpq, list[PGresult]()
         for statement, arguments in statements:
-            libpq.send_query_params(statement, arguments)
+            libpq.send_query_params(statement, list(arguments))
         libpq.pipeline_sync()
         while True:
             await self._wait(to_write=bool(libpq.flush()))
@@ -92,9 +94,11 @@ class Connection:
         loop.add_reader(socket, ready.set)
         if to_write:
             loop.add_writer(socket, ready.set)
+        timer = loop.call_later(_LOOK_AGAIN, ready.set)
         try:
             await ready.wait()
         finally:
+            timer.cancel()
             loop.remove_reader(socket)
             if to_write:
                 loop.remove_writer(socket)
