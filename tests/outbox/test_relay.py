@@ -1,12 +1,16 @@
 """What a relay does with the rows that their own process did not send."""
 
 import json
+import os
+import signal
 import urllib.request
 
 import pytest
+import requests
 
 import suisha.sqlalchemy
 from suisha import App
+from suisha._cli import web
 from tests.support import free_port, wait_for, working
 
 SLOW = pytest.mark.slow
@@ -106,6 +110,10 @@ def test_a_refused_row_is_kept_and_shown_and_holds_back_only_its_group(
     ]
     assert "does not exist" in status.failures[1].error
     assert any(f.level == "problem" and "refuses 2" in f.text for f in app.admin.doctor())
+    site = suisha.web.dashboard(app, auth=lambda _: True)
+    with web.listen("127.0.0.1", 0) as listener, web.on_thread(site, listener):
+        page = requests.get(f"http://127.0.0.1:{listener.getsockname()[1]}/", timeout=60).text
+    assert "has 3 rows, the oldest for" in page
     lab.create("missing")
     make_due(database)
     app.drain()
@@ -131,9 +139,12 @@ def test_apps_that_share_a_database_send_only_their_own_rows(app, engine, left, 
     other = App(queue_prefix="other-")
     suisha.sqlalchemy.install(other, engine)
     left(lambda connection: other.queue("default").send("x", transaction=connection))
+    suisha.sqlalchemy.install(named := App(), engine, name="billing")
+    left(lambda connection: named.queue("default").send("x", transaction=connection))
     app.drain()
     [status] = app.admin.outbox()
-    assert (status.waiting, status.other_apps, database.rows) == (0, {"other-@us-east-1": 1}, 1)
+    assert (status.waiting, database.rows) == (0, 2)
+    assert status.other_apps == {"other-@us-east-1": 1, "billing/main@us-east-1": 1}
 
 
 def test_a_row_of_a_later_format_is_kept(app, left, charge, database):
@@ -168,6 +179,24 @@ def test_a_database_that_is_down_stops_no_other_job(app, left, charge, database)
                 "ALTER TABLE away RENAME TO suisha_outbox"
             )
         wait_for(lambda: charge.ran == [1, 2])
+
+
+@SLOW
+@pytest.mark.parametrize("database", ["postgres"], indirect=True)
+def test_a_connection_that_hangs_is_given_up(app, engine, database, charge, sent, caplog):
+    assert app.admin.outbox()[0].waiting == 0
+    [[pid]] = database.ask(
+        "SELECT pid FROM pg_stat_activity WHERE backend_type = 'client backend'"
+        " AND pid <> pg_backend_pid()"
+    )
+    os.kill(pid, signal.SIGSTOP)
+    try:
+        with engine.begin() as connection:
+            charge.using(transaction=connection).enqueue(1)
+        wait_for(lambda: sent() == [1])
+    finally:
+        os.kill(pid, signal.SIGCONT)
+    assert "did not answer within 5 s" in caplog.text
 
 
 @SLOW

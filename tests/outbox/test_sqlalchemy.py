@@ -170,3 +170,53 @@ def test_autocommit_needs_no_commit(app, database, charge, lab):
         charge.using(transaction=connection).enqueue(1)
         wait_for(lambda: lab.ledger("default")["sent"])
     engine.dispose()
+
+
+def test_a_session_inside_a_tests_transaction_works_in_the_harness(app, engine, charge):
+    with harness(app) as h, engine.connect() as connection, connection.begin() as outer:
+        with Session(connection, join_transaction_mode="create_savepoint") as session:
+            with session.begin_nested():
+                charge.using(transaction=session).enqueue(-1)
+            session.rollback()
+            charge.using(transaction=session).enqueue(1)
+            session.commit()
+        assert h.enqueued(charge) == [{"order": 1}]
+        outer.rollback()
+
+
+def test_a_session_with_several_engines_must_name_its_connection(app, engine, charge, sent):
+    orders = sqlalchemy.Table("orders", sqlalchemy.MetaData())
+    other = sqlalchemy.create_engine("sqlite://")
+    with Session(engine, binds={orders: other}) as session:
+        with pytest.raises(ConfigError, match="several engines"):
+            charge.using(transaction=session).enqueue(-1)
+        charge.using(transaction=session.connection()).enqueue(1)
+        session.commit()
+    with Session(binds={orders: engine}) as session, session.begin():
+        charge.using(transaction=session).enqueue(2)
+    assert sent() == [1, 2]
+
+
+def test_two_engines_of_one_database_count_once(app, engine, database):
+    suisha.sqlalchemy.install(app, create_async_engine(database.async_url))
+    assert [each.error for each in app.admin.outbox()] == [None]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("database", ["mariadb"], indirect=True)
+def test_a_two_phase_commit_is_heard(engine, charge, sent):
+    with Session(engine, twophase=True) as session, session.begin():
+        charge.using(transaction=session).enqueue(1)
+    assert sent() == [1]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("database", ["postgres"], indirect=True)
+def test_a_row_in_another_schema_is_reported(app, engine, database, charge, sent, caplog):
+    with engine.begin() as connection:
+        connection.exec_driver_sql("CREATE SCHEMA tenant; SET LOCAL search_path = tenant, public")
+        suisha.sqlalchemy.install(app, engine).create(connection)
+        charge.using(transaction=connection).enqueue(1)
+    assert sent() == []
+    database.ask("DROP SCHEMA tenant CASCADE")
+    assert "where no relay" in caplog.text

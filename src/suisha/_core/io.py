@@ -187,7 +187,10 @@ def offload(function: Callable[[], T]) -> asyncio.Future[T]:
     Unlike an executor's, that thread cannot hold up the program's exit.
     """
     future = promise()
-    threading.Thread(
-        target=fulfil, args=(future, function), name="suisha-blocking", daemon=True
-    ).start()
+    try:
+        threading.Thread(
+            target=fulfil, args=(future, function), name="suisha-blocking", daemon=True
+        ).start()
+    except RuntimeError:  # Early releases of Python 3.12 refuse while the program exits.
+        fulfil(future, function)
     return asyncio.wrap_future(future)

@@ -32,6 +32,8 @@ class Batch:
         self._table = table
         self._owner = os.urandom(16).hex()
         self.answers: deque[tuple[Leased, Result]] = deque()
+        self.freed: list[Waiting] = []
+        """Rows that were left out, and whose turn has come since."""
         self.unsettled = self._in_turn(table.lease(ids, self._owner))
         self.size = sum([len(row.message) for row in self.unsettled.values()])
 
@@ -99,7 +101,7 @@ class Batch:
             now = self._table.predecessors([row.id for row in behind])
             freed = {row.fifo_group for row in behind if row.fifo_group and not now.get(row.id)}
             if freed:
-                self._table.bring_forward(freed, MOST_ROWS)
+                self.freed = self._table.bring_forward(freed, MOST_ROWS)
         return kept
 
     def _release(self, failed: Sequence[tuple[Leased, BrokerError]]) -> None:

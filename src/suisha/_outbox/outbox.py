@@ -2,9 +2,10 @@
 
 import contextlib
 import hashlib
+import logging
 import threading
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from concurrent.futures import Future
 from typing import Any, Protocol, TypeVar
 
@@ -14,51 +15,25 @@ from .._core.errors import ConfigError, StoreError, describe
 from .._producer.producer import Producer
 from .._producer.submission import Submission
 from .._stores.storage import succeeds
-from .._telemetry.logs import one_line
 from .._worker.services import Extension, Services
 from .._worker.shutdown import Shutdown
 from . import rows, status
+from .deadlines import WithDeadlines
 from .relay import Relay, Written
 from .rows import Row
+from .sources import Library, Source, explained
 from .status import OutboxStatus
-from .table import Database, Sql, Table, is_missing
+from .table import Database, Table
+
+log = logging.getLogger("suisha")
 
 T = TypeVar("T")
 
 _MOST_NAME = 200
 _MEASURE_EVERY = 10
-_PATIENCE = 20
 _CLOSING_TIME = 2
 _RELAYED = "outbox:relayed"
 _LATELY = 300
-
-
-class Source(Protocol):
-    """One database, as the user's own library knows it."""
-
-    name: str
-    sql: Sql
-    missing_table: str
-    """What to do if the table does not exist."""
-
-    @property
-    def is_in_memory(self) -> bool: ...
-
-    def connect(self, *, shared: bool) -> Database:
-        """With `shared`, it uses the user's own connections, on a thread of the user's."""
-
-
-class Library(Protocol):
-    """SQLAlchemy or Django."""
-
-    def sources(self) -> Sequence[Source]: ...
-
-    def takes(self, transaction: object) -> bool: ...
-
-    def write(self, transaction: Any, row: Row, handle: object) -> int:
-        """Inserts the row, arranges for `Outbox.committed` to be called, and returns its id."""
-
-    def awrite(self, transaction: Any, row: Row, handle: object) -> Awaitable[int]: ...
 
 
 class Host(Protocol):
@@ -82,13 +57,16 @@ class Outbox(Extension):
 
     def __init__(self, host: Host) -> None:
         self.libraries: list[Library] = []
+        self.label: str | None = None
+        """It tells apart apps that have the same prefix and region."""
         self._host = host
         self._relays = io.PerProcess(dict[Source, Relay])
         self._lock = io.PerProcess(threading.Lock)
 
     @property
     def sources(self) -> list[Source]:
-        return [source for library in self.libraries for source in library.sources()]
+        """One for each database, though the app may have several engines for it."""
+        return list({s.name: s for each in self.libraries for s in each.sources()}.values())
 
     @property
     def busy_at(self) -> float:
@@ -104,15 +82,27 @@ class Outbox(Extension):
             submission.transaction, row, handle if submission.unique else None
         )
 
-    def committed(self, source: Source, written: Sequence[Written]) -> None:
-        """It is called after a commit, and so never raises for the sake of a send."""
-        if self._is_inline(source):
-            relay = self._new_relay(source, shared=True)
-            relay.hint(written)
-            relay.close()
-            relay.run()
-        else:
-            self.relay(source).hint(written)
+    def committed(
+        self, source: Source, written: Sequence[Written], through: Database | None = None
+    ) -> None:
+        """It is called after a commit, and so never raises.
+
+        A test's rows may be visible only on its own connection. They are sent `through` that, here
+        and now.
+        """
+        try:
+            if through or self.is_inline(source):
+                relay = self._new_relay(source, through or source.connect(shared=True))
+                relay.hint(written)
+                relay.close()
+                relay.run()
+            else:
+                self.relay(source).hint(written)
+        except Exception as error:
+            log.warning("Committed messages are left to a relay. %s", describe(error))
+
+    def is_inline(self, source: Source) -> bool:
+        return bool(self._host.diversion) or source.is_in_memory
 
     def relay(self, source: Source) -> Relay:
         """Returns the relay of that database, whose thread it starts at the first use."""
@@ -120,8 +110,9 @@ class Outbox(Extension):
         if source not in relays:
             with self._lock.get():
                 if source not in relays:
-                    relay, name = self._new_relay(source, shared=False), "suisha-outbox"
-                    io.call(int)  # Python starts no thread at exit, when the last rows are sent.
+                    io.call(int)  # Python may start no thread at exit, when the last rows are sent.
+                    database = WithDeadlines(lambda: source.connect(shared=False))
+                    relay, name = self._new_relay(source, database), "suisha-outbox"
                     threading.Thread(target=relay.run, name=name, daemon=True).start()
                     relays[source] = relay
         return relays[source]
@@ -129,8 +120,8 @@ class Outbox(Extension):
     def ask(self, source: Source, work: Callable[[Table], T]) -> T:
         """Blocks until the database has answered."""
         if source.is_in_memory:
-            return work(self._table(source, shared=True))
-        return self.relay(source).call(work).result(_PATIENCE)
+            return work(Table(source.connect(shared=True), source.sql, self._name()))
+        return self.relay(source).call(work).result()
 
     def status(self, *, with_failures: bool = True) -> list[OutboxStatus]:
         return [self._status(source, with_failures) for source in self.sources]
@@ -187,7 +178,9 @@ class Outbox(Extension):
                 await succeeds(services.storage.advance((_RELAYED, time.time(), 0, _LATELY)))
             if monitor := services.monitor:
                 found = await io.offload(lambda: self.status(with_failures=False))
-                monitor.shared = {} if any(each.error for each in found) else _gauges(found)
+                monitor.shared = (
+                    _gauges(readable) if (readable := [f for f in found if not f.error]) else {}
+                )
             await io.sleep(_MEASURE_EVERY)
 
     def _status(self, source: Source, with_failures: bool) -> OutboxStatus:
@@ -196,9 +189,7 @@ class Outbox(Extension):
                 source, lambda t: status.read(source.name, t, with_failures=with_failures)
             )
         except Exception as error:
-            words = "The database did not answer." if isinstance(error, TimeoutError) else None
-            words = source.missing_table if is_missing(error) else words
-            return OutboxStatus(database=source.name, error=words or one_line(describe(error)))
+            return OutboxStatus(database=source.name, error=explained(error, source))
 
     def _prepared(self, submission: Submission) -> tuple[Library, Row]:
         host, transaction = self._host, submission.transaction
@@ -209,25 +200,17 @@ class Outbox(Extension):
         raise not_installed(transaction)
 
     def _name(self) -> str:
-        name = self._host.identity
+        name = f"{self.label}/{self._host.identity}" if self.label else self._host.identity
         if len(name) <= _MOST_NAME and name.isascii():
             return name
         return hashlib.sha256(name.encode(errors="replace")).hexdigest()
 
-    def _is_inline(self, source: Source) -> bool:
-        """A test's rows may be visible only on its own connection."""
-        return bool(self._host.diversion) or source.is_in_memory
-
     def _running(self) -> list[Relay]:
         return list((self._relays.existing or {}).values())
 
-    def _table(self, source: Source, *, shared: bool) -> Table:
-        return Table(source.connect(shared=shared), source.sql, self._name())
-
-    def _new_relay(self, source: Source, *, shared: bool) -> Relay:
-        host = self._host
-        table, producer = self._table(source, shared=shared), host.producer
-        return Relay(table, source.name, producer, host.clock.now)
+    def _new_relay(self, source: Source, database: Database) -> Relay:
+        table = Table(database, source.sql, self._name())
+        return Relay(table, source, self._host.producer, self._host.clock.now)
 
 
 def not_installed(transaction: object) -> ConfigError:

@@ -34,7 +34,10 @@ class Database(Protocol):
     """One database, as a relay reaches it. Only one thread uses it."""
 
     def execute(self, sql: str, values: Mapping[str, object]) -> Sequence[Sequence[Any]]:
-        """Runs a statement whose parameters are written `:name`, and commits it."""
+        """Runs a statement whose parameters are written `:name`, and commits it.
+
+        It is at READ COMMITTED, or a relay's reads could fail a user's serializable commit.
+        """
 
     def rest(self) -> None:
         """Is called when nothing has needed it for a few seconds."""
@@ -77,7 +80,7 @@ class Sql:
             f"INSERT INTO {name} "
             "(app, fifo_group, size, message, created_at, available_at, attempts, refusals) "
             f"VALUES (:app, :fifo_group, :size, :message, {now}, {now}, 0, 0)"
-        ) + " RETURNING id" * self.returns
+        ) + " RETURNING id, tableoid" * self.returns
 
 
 def is_missing(error: BaseException) -> bool:
@@ -106,13 +109,13 @@ class Table:
         """Returns, in order, those of the rows that no one else has."""
         sql, which = self._sql, f"id IN ({_listed(ids)})"
         columns = f"id, fifo_group, attempts, {sql.now} - created_at, message"
+        free = f"{which} AND app = :app AND (available_at <= {sql.now} OR {_IS_DEFERRED})"
+        if sql.returns:  # Two senders could otherwise lock the same rows in different orders.
+            locked = f"SELECT id FROM {sql.name} WHERE {free} FOR UPDATE SKIP LOCKED"
+            free = f"id = ANY(ARRAY({locked})) RETURNING {columns}"
+        leasing = f"owner = :owner, available_at = {sql.now} + {LEASE}"
         rows = self._run(
-            f"UPDATE {sql.by_id} SET owner = :owner, available_at = {sql.now} + {LEASE} "
-            f"WHERE {which} AND app = :app AND (available_at <= {sql.now} OR {_IS_DEFERRED})"
-            + f" RETURNING {columns}"
-            * sql.returns,
-            owner=owner,
-            app=self.app,
+            f"UPDATE {sql.by_id} SET {leasing} WHERE {free}", owner=owner, app=self.app
         )
         if not sql.returns:
             query = f"SELECT {columns} FROM {sql.by_id} WHERE {which} AND owner = :owner"
@@ -160,6 +163,11 @@ class Table:
             f"attempts = attempts + 1, refusals = {'refusals + 1' if is_refusal else 0}",
             error=ascii(error)[1:-1][:MAX_ERROR],
         )
+
+    def oid(self) -> int:
+        """PostgreSQL's number for the table that this connection finds under the name."""
+        query = "SELECT CAST(CAST(CAST(:name AS text) AS regclass) AS oid)"
+        return int(self._run(query, name=self._sql.name)[0][0])
 
     def counts(self) -> Sequence[Sequence[Any]]:
         """For each app: its name, its rows, those refused, the oldest's age, and the longest that

@@ -63,7 +63,7 @@ class Bulk(Generic[T, R]):
         self._receipts: list[R | None] = []
         self._uncertain: list[int] = []
         self._failure: Exception | None = None
-        self._refused = False
+        self._refused = self._has_sent = self._has_written = False
 
     def run(self, items: Iterable[T]) -> list[R]:
         try:
@@ -71,6 +71,7 @@ class Bulk(Generic[T, R]):
                 if (each := self._pack(item)).transaction is None or not self._writer:
                     self._add(each)
                 else:
+                    self._has_written = True
                     self._receipts.append(self._receipt(each, self._writer.write(each)))
                 while self._full():
                     io.wait(self._oldest())
@@ -88,6 +89,7 @@ class Bulk(Generic[T, R]):
                 if (each := self._pack(item)).transaction is None or not self._writer:
                     self._add(each)
                 else:
+                    self._has_written = True
                     self._receipts.append(self._receipt(each, await self._writer.awrite(each)))
                 while self._full():
                     await asyncio.wrap_future(self._oldest())
@@ -100,6 +102,7 @@ class Bulk(Generic[T, R]):
         return self._conclusion()
 
     def _add(self, submission: Submission) -> None:
+        self._has_sent = True
         size, queue = self._producer.check(submission), submission.address
         chunk = self._chunks.get(queue) or self._chunks.setdefault(queue, _Chunk())
         chunk.submissions.append(submission)
@@ -167,6 +170,8 @@ class Bulk(Generic[T, R]):
         error = self._failure
         if error is None:
             return [receipt for receipt in self._receipts if receipt is not None]
+        if self._has_written and not self._has_sent:  # The transaction decides for them all.
+            raise error
         sent = [position for position, receipt in enumerate(self._receipts) if receipt is not None]
         cause = error if isinstance(error, EnqueueError) else describe(error)
         raise EnqueueError(

@@ -83,7 +83,7 @@ class Producer:
                     self._announce(submission)
                 except Exception as error:
                     told = _after_error(submission, result, error)
-            if submission.unique:
+            if submission.unique and self._storage:
                 self._background.spawn("settle unique", settle_unique(position, result, told))
             else:
                 tell(position, told)
@@ -122,7 +122,8 @@ class Producer:
     async def _claim(self, submission: Submission) -> Result | None:
         from . import unique
 
-        assert self._storage
+        if not self._storage:  # Another process wrote it to the outbox.
+            return BrokerError("It has a unique key, and this app has no store.", transient=True)
         return await unique.claim(self._storage, submission)
 
     def _announce(self, submission: Submission) -> None:

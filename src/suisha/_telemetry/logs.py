@@ -25,7 +25,10 @@ class _Writer:
 
     def put(self, record: logging.LogRecord) -> None:
         if self._room.acquire(blocking=False):
-            self.thread.put(partial(self._write, record, self._skipped))
+            try:
+                self.thread.put(partial(self._write, record, self._skipped))
+            except RuntimeError:  # Early releases of Python 3.12 start no thread during the exit.
+                log.callHandlers(record)
             self._skipped = 0
         else:
             self._skipped += 1

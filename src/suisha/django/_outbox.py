@@ -28,7 +28,8 @@ class _Source:
         self.insert = _PARAMETER.sub("%s", self.sql.insert)
         self.missing_table = (
             f'The table {NAME} does not exist in the database "{alias}". '
-            f"Run: python manage.py migrate --database {alias}"
+            f"Run `manage.py migrate --database {alias}`, or have a router's allow_migrate keep "
+            f'the app "{NAME}" out of that database.'
         )
 
     @property
@@ -47,14 +48,15 @@ class _Database:
 
     def execute(self, sql: str, values: Mapping[str, object]) -> Sequence[Sequence[Any]]:
         connection = connections[self._alias]
-        if not (self._is_shared or connection.get_autocommit()):
-            connection.set_autocommit(True)
-        with connection.cursor() as cursor:
-            ordered = [values[name] for name in _PARAMETER.findall(sql)]
-            cursor.execute(_PARAMETER.sub("%s", sql), ordered)
-            if not self._is_shared:
-                connection.queries_log.clear()  # Under DEBUG, only a new request would empty it.
-            return cursor.fetchall() if cursor.description else []
+        if self._is_shared:
+            return _rows(connection, sql, values)
+        connection.set_autocommit(True)
+        connection.queries_log.clear()  # Under DEBUG, only a new request would empty it.
+        if connection.vendor != "postgresql":  # On MySQL, Django's own default is READ COMMITTED.
+            return _rows(connection, sql, values)
+        with transaction.atomic(self._alias):
+            _rows(connection, "SET TRANSACTION ISOLATION LEVEL READ COMMITTED", {})
+            return _rows(connection, sql, values)
 
     def rest(self) -> None:
         """An open connection would keep Django's test runner from dropping its database."""
@@ -63,6 +65,12 @@ class _Database:
     def close(self) -> None:
         if not self._is_shared:
             connections[self._alias].close()
+
+
+def _rows(connection: Any, sql: str, values: Mapping[str, object]) -> Sequence[Sequence[Any]]:
+    with connection.cursor() as cursor:
+        cursor.execute(_PARAMETER.sub("%s", sql), [values[n] for n in _PARAMETER.findall(sql)])
+        return cursor.fetchall() if cursor.description else []
 
 
 class Django:
@@ -86,16 +94,18 @@ class Django:
         try:
             with transaction.mark_for_rollback_on_error(alias), connection.cursor() as cursor:
                 cursor.execute(source.insert, row)
-                id: int = cursor.fetchone()[0] if source.sql.returns else cursor.lastrowid
+                id, oid = cursor.fetchone() if source.sql.returns else (cursor.lastrowid, None)
         except DatabaseError as error:
             if is_missing(error):
                 raise ConfigError(source.missing_table) from error
             raise
         # Django has no callback for a commit by hand, so a relay sends such a row.
         if connection.in_atomic_block or connection.get_autocommit():
-            written = [Written(id, row.size, handle)]
-            connection.on_commit(partial(self._outbox.committed, source, written))
-        return id
+            is_test = any(block._from_testcase for block in connection.atomic_blocks)
+            through = source.connect(shared=True) if is_test else None
+            written = [Written(id, row.size, handle, oid)]
+            connection.on_commit(partial(self._outbox.committed, source, written, through))
+        return int(id)
 
     async def awrite(self, alias: str, row: Row, handle: object) -> int:
         """It writes on the thread that runs this context's sync code and transactions."""
@@ -123,8 +133,14 @@ def open_transaction() -> str | None:
     The transaction around a `TestCase` does not count, since it never commits.
     """
     opened = connections.all(initialized_only=True)
-    aliases = [c.alias for c in opened if any(not b._from_testcase for b in c.atomic_blocks)]
+    aliases = [each.alias for each in opened if _is_in_transaction(each)]
     return min(filter(_has_table, aliases), key=lambda alias: alias != "default", default=None)
+
+
+def _is_in_transaction(connection: Any) -> bool:
+    if connection.in_atomic_block:
+        return any(not block._from_testcase for block in connection.atomic_blocks)
+    return connection.connection is not None and not connection.autocommit
 
 
 def _has_table(alias: str) -> bool:

@@ -14,12 +14,18 @@ __all__ = ["install"]
 
 
 def install(
-    app: App, engine: "Engine | AsyncEngine", *, metadata: "MetaData | None" = None
+    app: App,
+    engine: "Engine | AsyncEngine",
+    *,
+    metadata: "MetaData | None" = None,
+    name: str | None = None,
 ) -> "Table":
     """Let `using(transaction=...)` take this engine's sessions and connections.
 
     It adds the table `suisha_outbox` to `metadata`, where Alembic and `create_all` find it, and
     returns that table. It does no I/O. Call it for each engine that the app uses.
+
+    Give a `name` if another app with the same `queue_prefix` and region shares the table.
     """
     extras.need("sqlalchemy", "suisha.sqlalchemy")
     import sqlalchemy
@@ -36,6 +42,7 @@ def install(
     if not isinstance(metadata, sqlalchemy.MetaData | None):
         raise ConfigError(f"metadata must be a MetaData, such as Base.metadata, not {metadata!r}.")
     outbox, table = app._wiring.installed_outbox(), table_in(metadata or sqlalchemy.MetaData())
+    outbox.label = outbox.label if name is None else str(name)
     known = [each for each in outbox.libraries if isinstance(each, Sqlalchemy)]
     library = known[0] if known else Sqlalchemy(outbox)
     library.add(plain, table)

@@ -1,10 +1,11 @@
 """One engine's database, as a relay reaches it."""
 
 import asyncio
+import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
-from sqlalchemy import Connection, Engine, Table, text
+from sqlalchemy import URL, Connection, Engine, Table, text
 from sqlalchemy.util import greenlet_spawn
 
 from .._outbox.table import NAME, Sql
@@ -21,8 +22,18 @@ class Source:
     def __init__(self, engine: Engine, table: Table) -> None:
         url = engine.url
         self.engine = engine
-        self.name = url.set(query={}).render_as_string()
-        self.sql = Sql(engine.name, engine.dialect.identifier_preparer.format_table(table))
+        translated = engine.get_execution_options().get("schema_translate_map") or {}
+        schema, quote = (
+            translated.get(table.schema, table.schema),
+            engine.dialect.identifier_preparer.quote,
+        )
+        plain = URL.create(
+            url.get_backend_name(), url.username, None, url.host, url.port, url.database
+        )
+        hidden = hashlib.sha256(repr(sorted(url.query.items())).encode()).hexdigest()[:6]
+        # The query can choose the server or the schema, and can hold a password.
+        self.name = f"{plain}{f'/{schema}' * bool(schema)}{f'#{hidden}' * bool(url.query)}"
+        self.sql = Sql(engine.name, f"{quote(schema)}.{NAME}" if schema else NAME)
         self.insert = text(self.sql.insert)
         is_nameless = (url.database or ":memory:").removeprefix("file:") == ":memory:"
         self.is_in_memory = engine.name == "sqlite" and (
@@ -48,6 +59,16 @@ class _Shared:
         pass
 
 
+class Within(_Shared):
+    """Works inside a test's own transaction, which is never committed."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+
+    def execute(self, sql: str, values: Mapping[str, object]) -> Sequence[Sequence[Any]]:
+        return _rows(self._connection, sql, values)
+
+
 class _Own(_Shared):
     """It has one connection, made as the engine makes its own but outside its pool.
 
@@ -63,10 +84,12 @@ class _Own(_Shared):
         def run() -> Sequence[Sequence[Any]]:
             if not self._connection:
                 connection = self._engine.connect()
+                level = "AUTOCOMMIT" if self._engine.name == "sqlite" else "READ COMMITTED"
                 self._connection = connection.execution_options(
-                    isolation_level="AUTOCOMMIT", compiled_cache=None
+                    isolation_level=level, compiled_cache=None
                 )
-            return _rows(self._connection, sql, values)
+            with self._connection.begin():
+                return _rows(self._connection, sql, values)
 
         return self._call(run)
 

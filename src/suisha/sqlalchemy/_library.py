@@ -1,5 +1,6 @@
 """Inserts a row in the transaction of a session or a connection, and hears when that commits."""
 
+from collections.abc import Callable
 from typing import Any
 
 from sqlalchemy import Connection, Engine, Table, Transaction, event, exc
@@ -10,7 +11,7 @@ from .._outbox.outbox import Outbox
 from .._outbox.relay import Written
 from .._outbox.rows import Row
 from .._outbox.table import is_missing
-from ._database import Source
+from ._database import Source, Within
 
 _IDENTITY_MAP = "suisha.identity_map"
 
@@ -56,13 +57,17 @@ class Sqlalchemy:
             raise
         except exc.InvalidRequestError as error:
             raise _closed(error) from error
-        id: int = result.scalar_one() if source.sql.returns else result.lastrowid
-        written = Written(id, row.size, handle)
+        id, oid = result.one() if source.sql.returns else (result.lastrowid, None)
+        written = Written(id, row.size, handle, oid)
+        session = transaction() if isinstance(transaction, scoped_session) else transaction
+        is_joined = isinstance(session, Session) and isinstance(session.bind, Connection)
+        if is_joined and self._outbox.is_inline(source):
+            self._hear_test_commit(session, connection, source)
         if connection._is_autocommit_isolation():
             self._outbox.committed(source, [written])
         else:
             connection.info.setdefault(source, []).append(written)
-        return id
+        return written.id
 
     async def awrite(self, transaction: Any, row: Row, handle: object) -> int:
         if (running := _async_form(transaction)) is None:
@@ -89,36 +94,50 @@ class Sqlalchemy:
             )
         if _was_closed(given):
             raise _closed("Its session was closed. To use that again, call begin() first.")
+        binds = getattr(given, "binds", None) or getattr(given, "_Session__binds", {})
+        by_dialect = {each.dialect: each for each in (*binds.values(), given.bind) if each}
+        if len(by_dialect) > 1:
+            raise ConfigError(
+                "This session has several engines, which commit one by one. Pass the connection "
+                'that the message depends on: session.connection({"mapper": Order}).'
+            )
         try:
-            return given.connection()
-        except exc.UnboundExecutionError:  # It has `binds` for each table, and none of its own.
-            if len(self._sources) > 1:
-                raise ConfigError(
-                    "This session has several engines, so pass the connection to use: "
-                    'session.connection(bind_arguments={"mapper": Order}).'
-                ) from None
-            engine, binds = self.sources()[0].engine, getattr(given, "binds", {}).values()
-            return given.connection({"bind": engine if engine in binds else [*binds, engine][0]})
+            return given.connection({"bind": next(iter(by_dialect.values()), None)})
         except exc.InvalidRequestError as error:
             raise _closed(error) from error
+
+    def _hear_test_commit(self, session: Session, connection: Connection, source: Source) -> None:
+        """Tests often put a session inside a transaction that is rolled back at their end."""
+
+        def after_commit(_: Session) -> None:
+            if not session.in_nested_transaction() and (written := _taken(connection, source)):
+                self._outbox.committed(source, written, Within(connection))
+
+        if session.info.get(source) is not connection:
+            session.info[source] = connection
+            event.listen(session, "after_commit", after_commit)
 
     def _hear_commits(self, dialect: Any, source: Source) -> None:
         """No event comes after a plain connection's commit, so this wraps the call that makes it.
 
         A savepoint's rows that were rolled back are among the hints, which does no harm.
         """
-        commit, rollback = dialect.do_commit, dialect.do_rollback
 
-        def do_commit(connection: Any) -> None:
-            commit(connection)
-            if written := _taken(connection, source):
-                self._outbox.committed(source, written)
+        def committing(commit: Callable[..., None]) -> Callable[..., None]:
+            def do_commit(connection: Any, *args: Any, **options: Any) -> None:
+                commit(connection, *args, **options)
+                if written := _taken(connection, source):
+                    self._outbox.committed(source, written)
+
+            return do_commit
 
         def do_rollback(connection: Any) -> None:
             _taken(connection, source)
             rollback(connection)
 
-        dialect.do_commit, dialect.do_rollback = do_commit, do_rollback
+        rollback, dialect.do_rollback = dialect.do_rollback, do_rollback
+        dialect.do_commit = committing(dialect.do_commit)
+        dialect.do_commit_twophase = committing(dialect.do_commit_twophase)
 
 
 def _taken(connection: Any, source: Source) -> list[Written] | None:

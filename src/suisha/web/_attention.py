@@ -5,13 +5,31 @@ from typing import NamedTuple
 
 from .._admin.queues import QueueRecord
 from .._core.records import WorkerRecord
+from .._outbox.status import OutboxStatus
+from .._telemetry.logs import span
 from ._formats import counted, listed
+
+_USUAL_OUTBOX_AGE = 10
 
 
 class Alert(NamedTuple):
     level: str
     text: str
     path: str
+
+
+def outbox_alerts(found: Sequence[OutboxStatus]) -> Iterator[Alert]:
+    """A row is normally gone within a moment, so only an older one is worth an alert."""
+    for each in found:
+        name = f"The outbox of {each.database}"
+        if each.error:
+            yield Alert("failed", f"{name} cannot be read. {each.error}", "/")
+        elif each.refused or (each.oldest_age or 0) > _USUAL_OUTBOX_AGE:
+            rows, age = counted(each.waiting, "row"), span(each.oldest_age or 0)
+            text = f"{name} has {rows}, the oldest for {age}."
+            if each.refused:
+                text += f" SQS refuses {each.refused:,}. Run: suisha outbox status"
+            yield Alert("failed" if each.refused else "retrying", text, "/")
 
 
 def alerts(

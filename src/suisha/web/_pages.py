@@ -72,7 +72,8 @@ class View:
 async def overview(view: View) -> Response:
     admin, wanted = view.service.admin, _reading.query(view.request, ChartFilter)
     last, step = _reading.one_of(_charts.RANGES, wanted.range)
-    counts, points, workers, (queues, waits) = await asyncio.gather(
+    outbox, counts, points, workers, (queues, waits) = await asyncio.gather(
+        view.service.outbox(),
         view.stored(admin.acounts(queue=wanted.queue)),
         view.stored(admin.ahistory(last=last, step=step, queue=wanted.queue)),
         view.stored(admin.aworkers()),
@@ -88,7 +89,10 @@ async def overview(view: View) -> Response:
         charts=points and _charts.of(points),
         queues=queues,
         waits=waits,
-        alerts=_attention.alerts(queues, view.service.depths.growing, workers, waits),
+        alerts=[
+            *_attention.outbox_alerts(outbox),
+            *_attention.alerts(queues, view.service.depths.growing, workers, waits),
+        ],
     )
 
 

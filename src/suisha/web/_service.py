@@ -17,6 +17,7 @@ from .._app.app import App
 from .._core import io
 from .._core.errors import ConfigError, StoreError, SuishaError
 from .._core.records import JobRecord, Status
+from .._outbox.status import OutboxStatus
 from .._telemetry.logs import one_line
 from ._depths import Depths
 from ._formats import counted
@@ -68,6 +69,9 @@ class Service:
         """Return the actions that a status allows. A consumed message is redriven, not retried."""
         fit = [action for action in JOB_ACTIONS if status is None or status in TAKEN_BY[action]]
         return [action for action in fit if is_job or action != "retry"]
+
+    async def outbox(self) -> list[OutboxStatus]:
+        return await self.admin.aoutbox() if self._wiring.has_outbox else []
 
     async def kinds(self) -> set[tuple[str, str]]:
         return await io.arun(self.admin._records.kinds())
