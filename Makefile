@@ -4,7 +4,8 @@ BENCH ?= release peers producers costs promptness embedded fifo stream start_up 
 LOWEST := $(VENV)-lowest
 # Between them, these tests use every dependency. They need the packages below.
 LOWEST_TESTS ?= tests/app tests/core tests/transport tests/wire tests/cli/test_commands.py \
-	tests/stores/test_records_contract.py tests/stores/test_urls.py tests/web/test_guard.py \
+	tests/stores/test_records_contract.py tests/stores/test_coordination_contract.py \
+	tests/stores/test_urls.py tests/web/test_guard.py \
 	tests/web/test_pages.py tests/worker/test_cron.py tests/worker/test_cron_expressions.py \
 	tests/worker/test_jobs.py tests/worker/test_large_payloads.py \
 	tests/admin/test_alerts.py::test_a_messages_text_pings_no_one_adds_no_header_and_stays_redacted \
@@ -40,7 +41,7 @@ test-full: $(VENV)/.development redis postgres pgbouncer mariadb chromium
 	$(MAKE) --no-print-directory test-lowest
 	$(MAKE) --no-print-directory conformance CONFORMANCE="--worker suisha"
 
-test-lowest: $(LOWEST)/.installed redis postgres mariadb
+test-lowest: $(LOWEST)/.installed redis postgres pgbouncer mariadb
 	$(LOWEST)/bin/pytest -n 6 $(LOWEST_TESTS)
 
 lint: $(VENV)/.development
