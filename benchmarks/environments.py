@@ -8,7 +8,12 @@ from pathlib import Path
 ROOT = Path(__file__).parents[1]
 HOME = ROOT / ".venv-peers"
 PACKAGES = {
-    "suisha": ["--constraint", f"{ROOT}/requirements-dev.txt", "--editable", f"{ROOT}[redis]"],
+    "suisha": [
+        "--constraint",
+        f"{ROOT}/requirements-dev.txt",
+        "--editable",
+        f"{ROOT}[postgres,redis]",
+    ],
     "suisha-celery": [
         *("--constraint", f"{ROOT}/requirements-dev.txt"),
         *("--editable", f"{ROOT}[celery]"),
