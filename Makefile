@@ -1,10 +1,11 @@
 PYTHON ?= python3
 VENV ?= .venv
-BENCH ?= release peers producers costs promptness embedded fifo stream start_up store dashboard memory celery_app outbox
+BENCH ?= release peers producers costs promptness embedded fifo stream start_up store dashboard memory celery_app outbox workflows
 LOWEST := $(VENV)-lowest
 # Between them, these tests use every dependency. They need the packages below.
 LOWEST_TESTS ?= tests/app tests/core tests/transport tests/wire tests/cli/test_commands.py \
 	tests/stores/test_records_contract.py tests/stores/test_coordination_contract.py \
+	tests/stores/test_workflows_contract.py tests/workflows/test_steps.py \
 	tests/stores/test_urls.py tests/web/test_guard.py \
 	tests/web/test_pages.py tests/worker/test_cron.py tests/worker/test_cron_expressions.py \
 	tests/worker/test_jobs.py tests/worker/test_large_payloads.py \
@@ -54,6 +55,7 @@ bench: $(VENV)/.development redis postgres
 	for name in $(BENCH); do PYTHONPATH=tools $(BIN)/python -m benchmarks.$$name || exit; done
 
 soak: $(VENV)/.development redis postgres mariadb
+	PYTHONPATH=tools $(BIN)/python -m flowsim $(SEED)
 	PYTHONPATH=tools $(BIN)/python -m soak $(SEED)
 	PYTHONPATH=tools $(BIN)/python -m celeryfleet $(SEED)
 

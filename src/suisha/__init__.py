@@ -12,6 +12,7 @@ from ._core.errors import (
     JobCancelled,
     JobFailed,
     JobTimeout,
+    StepFailed,
     StoreError,
     SuishaError,
     UnfinishedRecords,
@@ -37,6 +38,7 @@ __all__ = [
     "EnqueueError",
     "Event",
     "Finding",
+    "Flow",
     "HistoryPoint",
     "Job",
     "JobCancelled",
@@ -59,13 +61,18 @@ __all__ = [
     "Retry",
     "RunningJob",
     "ScheduleRecord",
+    "Signal",
     "Snooze",
+    "StepFailed",
+    "StepRecord",
     "StoreError",
     "Stream",
     "SuishaError",
     "UnfinishedRecords",
     "Worker",
     "WorkerRecord",
+    "Workflow",
+    "WorkflowHandle",
     "aws",
     "current",
 ]
@@ -84,16 +91,27 @@ if TYPE_CHECKING:
     from ._admin.queues import QueueRecord
     from ._admin.schedules import ScheduleRecord
     from ._admin.searching import JobSearch
+    from ._app.flow import Flow
     from ._app.handle import JobHandle
     from ._app.job import Job, RemoteJob
     from ._app.queue import Queue
     from ._app.sending import PreparedJob
-    from ._core.records import Attempt, HistoryPoint, JobRecord, Progress, RunningJob, WorkerRecord
+    from ._app.workflow import Workflow, WorkflowHandle
+    from ._core.records import (
+        Attempt,
+        HistoryPoint,
+        JobRecord,
+        Progress,
+        RunningJob,
+        StepRecord,
+        WorkerRecord,
+    )
     from ._outbox.status import OutboxFailure, OutboxStatus
     from ._worker.context import Context, current
     from ._worker.modes.stream import Stream
     from ._worker.modes.worker import Worker
     from ._worker.reporting.reporter import Report
+    from ._workflows.values import Signal
 else:
     # A cold start pays for every module, so those that not every program needs load when named.
     _HOMES = {
@@ -131,6 +149,11 @@ else:
         "Report": "._worker.reporting.reporter",
         "Stream": "._worker.modes.stream",
         "Worker": "._worker.modes.worker",
+        "Flow": "._app.flow",
+        "Signal": "._workflows.values",
+        "StepRecord": "._core.records",
+        "Workflow": "._app.workflow",
+        "WorkflowHandle": "._app.workflow",
     }
 
     def __getattr__(name: str) -> object:

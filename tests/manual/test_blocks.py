@@ -5,6 +5,7 @@ import contextlib
 import functools
 import threading
 from dataclasses import dataclass
+from datetime import datetime, timedelta
 from types import SimpleNamespace
 
 import pytest
@@ -104,6 +105,29 @@ def test_store(page, local):
         page["sync_contact"].enqueue("acme", 1)
         h.advance(7 * 86_400)
         assert h.run().success == 1 + 5
+
+
+def test_workflows(page, local, h):
+    @dataclass
+    class Review:
+        publish_at: datetime
+
+    ocr, upload = (local.job(name=name)(lambda text: text.upper()) for name in ("ocr", "upload"))
+    tomorrow, refunds = h.now + timedelta(days=1), []
+    page.run(
+        Review=Review,
+        split=lambda id: ["a", "b"],
+        merge="".join,
+        ocr=ocr,
+        upload=upload,
+        tomorrow=tomorrow,
+    )
+    page.run(asyncio=asyncio, ask_price=lambda carrier, parcel: len(carrier) * parcel)
+    page.run(charge=str, ship=lambda id: 1 / 0, refund=refunds.append)
+    quoted, order = page["quote"].enqueue(2), page["fulfil"].enqueue(7)
+    h.run(raises=False)
+    assert (page["handle"].result(), h.now) == ("AB", tomorrow)
+    assert (quoted.result(), order.status(), refunds) == (6, "failed", ["7"])
 
 
 def test_workers(page, local):

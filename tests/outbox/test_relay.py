@@ -50,7 +50,7 @@ def test_a_scheduled_lambda_run_relays(app, left, charge):
     app.lambda_handler()({}, None)
     assert charge.ran == [1]
     resources = app.admin.cloudformation()["Resources"]
-    assert resources["RelaySchedule"]["Properties"]["ScheduleExpression"] == "rate(1 minute)"
+    assert resources["SweepSchedule"]["Properties"]["ScheduleExpression"] == "rate(1 minute)"
 
 
 def test_a_dead_relays_lease_lapses(app, left, charge, database):

@@ -1,11 +1,25 @@
 """The API as users write it. Each `type: ignore` marks a call that a checker must refuse."""
 
 from collections.abc import AsyncIterator, Iterator
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any, assert_type
 
 import suisha
-from suisha import App, Context, Event, JobHandle, Limit, Message, Retry
+from suisha import (
+    App,
+    Context,
+    Event,
+    Flow,
+    JobHandle,
+    Limit,
+    Message,
+    PreparedJob,
+    Retry,
+    Signal,
+    StepFailed,
+    StepRecord,
+    WorkflowHandle,
+)
 
 app = App(retry=Retry(delay=timedelta(seconds=1), on=(OSError, KeyError)))
 
@@ -74,3 +88,60 @@ def tests() -> None:
         assert_type(h.enqueued(bare), list[dict[str, Any]])
         assert_type(h.run(raises=False).success, int)
         h.enqueued(on_numbers)  # type: ignore[arg-type]
+
+
+class Review:
+    publish_at: datetime
+
+
+reviewed, nudged = Signal("reviewed", Review), Signal("nudged")
+
+
+def split(document_id: int) -> list[bytes]:
+    return []
+
+
+async def merge(texts: list[str]) -> int:
+    return 0
+
+
+@app.job
+async def ocr(page: bytes) -> str:
+    return ""
+
+
+@app.workflow(queue="documents")
+def publish(flow: Flow, document_id: int) -> str:
+    pages = assert_type(flow.step("split", split, document_id), list[bytes])
+    texts = assert_type(flow.map("ocr", (ocr.prepare(page) for page in pages)), list[str])
+    draft = assert_type(flow.using(timeout=5).step("merge", merge, texts), int)
+    review = assert_type(flow.wait("review", reviewed, timeout=timedelta(days=3)), Review)
+    flow.sleep("embargo", review.publish_at)
+    assert_type(flow.map("all", [bare.prepare(1)], 5, errors="return"), list[str | StepFailed])
+
+    flow.step("split", split, "7")  # type: ignore[call-overload]
+    flow.call("ocr", ocr.enqueue(b""))  # type: ignore[call-overload]
+    return assert_type(flow.call("upload", bare.prepare(draft)), str)
+
+
+@app.workflow
+async def outer(flow: Flow) -> int:
+    assert_type(await flow.acall("inner", publish.prepare(7)), str)
+    assert_type(await flow.amap("ocr", [ocr.prepare(b"")], window=2), list[str])
+    assert_type(await flow.await_("nudge", nudged), None)
+    assert_type(await flow.astep("split", split, 7), list[bytes])
+    return assert_type(await flow.astep("merge", merge, []), int)
+
+
+def workflows(untyped: PreparedJob) -> None:
+    handle = assert_type(publish.using(delay=1).enqueue(7), WorkflowHandle[str])
+    handle.signal(reviewed, Review())
+    handle.signal(nudged, id="once")
+    assert_type(handle.steps(), list[StepRecord])
+    assert_type(handle.result(), str)
+    assert_type(outer.enqueue().result(), int)
+    app.enqueue_many([publish.prepare(1), ocr.prepare(b""), untyped])
+
+    publish.enqueue("7")  # type: ignore[arg-type]
+    handle.signal(reviewed, "fine")  # type: ignore[misc]
+    handle.signal(reviewed)  # type: ignore[arg-type]

@@ -7,11 +7,12 @@ from typing import Any, Unpack
 from .._core import checks, io
 from .._core.errors import ConfigError, SuishaError
 from .._core.outage import log
-from .._core.records import HistoryPoint, JobRecord, Status, WorkerRecord
+from .._core.records import HistoryPoint, JobRecord, Status, StepRecord, WorkerRecord
 from .._outbox.status import OutboxStatus
 from .._stores import history
 from .._stores.storage import Storage
-from . import doctor, infra, policy, purging, queues, retrying, schedules
+from .._workflows.values import Signal
+from . import doctor, infra, policy, purging, queues, retrying, schedules, workflows
 from .dead_letters.actions import DeadLetters
 from .doctor import Finding
 from .queues import QueueRecord
@@ -19,6 +20,7 @@ from .records import Records
 from .schedules import ScheduleRecord
 from .searching import JobSearch, Selection, Which
 from .setup import Setup
+from .workflows import Workflows
 
 _MOST_POINTS = 20_000
 
@@ -109,11 +111,46 @@ class Admin:
 
     def cancel(self, id: str) -> bool:
         """Cancels a job. Returns False if it had already finished."""
-        return io.run(self._records.cancel(str(id)))
+        return io.run(self._cancel(str(id)))
 
     async def acancel(self, id: str) -> bool:
         """The async form of `cancel`."""
-        return await io.arun(self._records.cancel(str(id)))
+        return await io.arun(self._cancel(str(id)))
+
+    def steps(self, id: str) -> list[StepRecord]:
+        """Lists a workflow's steps so far. One that has not run, or has expired, has none."""
+        return io.run(self._workflows.steps(str(id)))
+
+    async def asteps(self, id: str) -> list[StepRecord]:
+        """The async form of `steps`."""
+        return await io.arun(self._workflows.steps(str(id)))
+
+    def signal(
+        self,
+        workflow: str,
+        signal: Signal[Any] | str,
+        value: Any = None,
+        /,
+        *,
+        id: str | None = None,
+    ) -> None:
+        """Sends a signal to the workflow that has that id. A repeat of the same `id` is dropped.
+
+        Give a `Signal` and its value, or a signal's name and plain JSON data.
+        """
+        io.run(self._signal(str(workflow), signal, value, id))
+
+    async def asignal(
+        self,
+        workflow: str,
+        signal: Signal[Any] | str,
+        value: Any = None,
+        /,
+        *,
+        id: str | None = None,
+    ) -> None:
+        """The async form of `signal`."""
+        await io.arun(await io.offload(lambda: self._signal(str(workflow), signal, value, id)))
 
     def delete(self, id: str) -> bool:
         """Deletes a finished job's record, but not its dead letter. Returns False if it had
@@ -217,7 +254,9 @@ class Admin:
 
     def cloudformation(self) -> dict[str, Any]:
         """A template of the app's queues, their dead-letter queues, and an alarm for each."""
-        return infra.cloudformation(self._setup.plan(), relays=self._setup.has_outbox)
+        plan = self._setup.plan()
+        has_workflows = any(job.driver for job in plan.jobs.values())
+        return infra.cloudformation(plan, sweeps=self._setup.has_outbox or has_workflows)
 
     def iam_policy(self) -> dict[str, Any]:
         """Returns the smallest policy that the app's producers and workers need.
@@ -239,6 +278,29 @@ class Admin:
     @property
     def _records(self) -> Records:
         return Records(self._storage(), self._clock)
+
+    @property
+    def _workflows(self) -> Workflows:
+        self._storage()
+        return Workflows(self._setup.services)
+
+    def _cancel(self, id: str) -> Coroutine[Any, Any, bool]:
+        records, flows = self._records, self._workflows
+
+        async def cancel() -> bool:
+            return await (flows if await flows.is_one(id) else records).cancel(id)
+
+        return cancel()
+
+    def _signal(
+        self, id: str, signal: Signal[Any] | str, value: Any, key: str | None
+    ) -> Coroutine[Any, Any, None]:
+        flows, key = self._workflows, workflows.checked_key(key)
+        if isinstance(signal, Signal):
+            return flows.signal(id, signal.name, signal._write(value, id), key)
+        self._setup.plan()  # The app's modules declare its signals.
+        saved = workflows.by_name(signal, value, id, lambda: io.run(flows.awaited_signal(id)))
+        return flows.signal(id, signal, saved, key)
 
     def _retry(self, ids: Iterable[str]) -> Coroutine[Any, Any, dict[str, str]]:
         self._setup.plan()  # The app's modules are imported here, in the caller's thread.

@@ -72,6 +72,9 @@ def record(id: str, stored: Stored) -> JobRecord:
         updated_at=updated_at,
         due_at=_moment(detail.due),
         cursor=f"{stored.time}:{id}",
+        is_workflow=head.is_workflow,
+        waiting_for=detail.waiting_for or None,
+        parent=head.parent and head.parent[0],
     )
 
 

@@ -156,7 +156,7 @@ async def _store(plan: Plan, services: Services) -> list[Finding]:
             return [Finding("problem", "store", f"{error} Check SUISHA_STORE, and the server.")]
         warnings = [Finding("warning", "store", text) for text in advice]
         return [Finding("ok", "store", storage.link.store.whereabouts()), *warnings]
-    if needy := [h.name for h in (*plan.jobs.values(), *plan.consumers) if h.guard or h.cron]:
+    if needy := [h.name for h in (*plan.jobs.values(), *plan.consumers) if h.needs_store]:
         text = f"There is none, and {', '.join(needy)} cannot run without. Set SUISHA_STORE."
         return [Finding("problem", "store", text)]
     return [Finding("ok", "store", "None is set, and no handler needs one.")]

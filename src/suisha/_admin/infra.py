@@ -16,34 +16,38 @@ NO_QUEUES = (
 _MOST_RESOURCES = 500
 _CONDITIONS: dict[str, tuple[str, Any]] = {
     "AlarmTopic": ("NoTopic", {"Fn::Equals": [{"Ref": "AlarmTopic"}, ""]}),
-    "RelayFunction": ("Relays", {"Fn::Not": [{"Fn::Equals": [{"Ref": "RelayFunction"}, ""]}]}),
+    "ScheduledFunction": (
+        "Sweeps",
+        {"Fn::Not": [{"Fn::Equals": [{"Ref": "ScheduledFunction"}, ""]}]},
+    ),
 }
-_RELAY_SCHEDULE = {
-    "RelaySchedule": {
+_SWEEP_SCHEDULE = {
+    "SweepSchedule": {
         "Type": "AWS::Events::Rule",
-        "Condition": "Relays",
+        "Condition": "Sweeps",
         "Properties": {
-            "Description": "Has the function send what is left in its outbox.",
+            "Description": "Has the function wake its workflows, and empty its outbox.",
             "ScheduleExpression": "rate(1 minute)",
-            "Targets": [{"Id": "relay", "Arn": {"Ref": "RelayFunction"}}],
+            "Targets": [{"Id": "sweep", "Arn": {"Ref": "ScheduledFunction"}}],
         },
     },
-    "RelayPermission": {
+    "SweepPermission": {
         "Type": "AWS::Lambda::Permission",
-        "Condition": "Relays",
+        "Condition": "Sweeps",
         "Properties": {
             "Action": "lambda:InvokeFunction",
-            "FunctionName": {"Ref": "RelayFunction"},
+            "FunctionName": {"Ref": "ScheduledFunction"},
             "Principal": "events.amazonaws.com",
-            "SourceArn": {"Fn::GetAtt": ["RelaySchedule", "Arn"]},
+            "SourceArn": {"Fn::GetAtt": ["SweepSchedule", "Arn"]},
         },
     },
 }
 
 
-def cloudformation(plan: Plan, *, relays: bool) -> dict[str, Any]:
+def cloudformation(plan: Plan, *, sweeps: bool) -> dict[str, Any]:
     """Builds the template. It leaves out queues that are given by URL or ARN, or are only
-    remote. An app that `relays` from an outbox also gets a schedule for its Lambda function."""
+    remote. An app that `sweeps` an outbox or workflows also gets a schedule for its Lambda
+    function."""
     ours = {
         queue.address: queue
         for queue in plan.queues
@@ -79,9 +83,9 @@ def cloudformation(plan: Plan, *, relays: bool) -> dict[str, Any]:
             resources[f"Alarm{logical(target)}"] = _alarm(sqs.name_in(target), queue.name)
     _check_count(len(resources), plan)
     optional = {"AlarmTopic": "An SNS topic's ARN, for the alarms."} if targets else {}
-    if relays:
-        optional["RelayFunction"] = "If the app runs only on Lambda, its function's ARN."
-        resources |= _RELAY_SCHEDULE
+    if sweeps:
+        optional["ScheduledFunction"] = "If the app runs only on Lambda, its function's ARN."
+        resources |= _SWEEP_SCHEDULE
     parameters = {
         "Parameters": {
             name: {"Type": "String", "Default": "", "Description": words}

@@ -75,7 +75,7 @@ class _Cancelling:
         """The records change last, so that a purge which is cut short can be repeated."""
         ask = partial(self._storage.link.ask, insist=True)
         found, following = await self._records.stored_page([bucket], 0, before, _AT_ONCE)
-        if jobs := [(id, stored) for id, stored in found if stored.bucket == bucket]:
+        if jobs := [(id, s) for id, s in found if s.bucket == bucket and not _has_begun(s)]:
             updates = [self._ended(id, stored) for id, stored in jobs]
             keys = [(key, id, 0.0) for id, s in jobs if (key := decoding.head_in(s).unique)]
             await ask(lambda store: store.release(keys))
@@ -89,3 +89,8 @@ class _Cancelling:
         update.rank, update.time = stored.rank, max(update.time, stored.time + 1)
         update.detail = entries.dump(entries.Detail(error=_REASON))
         return update
+
+
+def _has_begun(stored: Stored) -> bool:
+    """A workflow that has run lives in the store, so it outlives its messages."""
+    return bool(stored.attempts) and decoding.head_in(stored).is_workflow

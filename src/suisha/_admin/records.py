@@ -12,10 +12,11 @@ from .._core.clock import Clock
 from .._core.errors import JobCancelled, JobFailed, ResultTimeout, SuishaError
 from .._core.records import FINISHED, JobRecord, Status, WorkerRecord
 from .._stores import entries, maintenance
-from .._stores.broadcasts import CANCEL, FOR_EVER, PAUSE
+from .._stores.broadcasts import CANCEL, PAUSE
 from .._stores.entries import Detail, bucket_in
-from .._stores.protocol import Store, Stored, Update
+from .._stores.protocol import FOR_EVER, Stored, Update
 from .._stores.storage import UNIQUE_LIFE, Storage
+from .._stores.workflows import Store
 from . import decoding
 from .decoding import detail_in, head_in
 
@@ -41,6 +42,10 @@ class Records:
     async def job(self, id: str) -> JobRecord | None:
         stored = await self.read(id)
         return decoding.record(id, stored) if stored else None
+
+    async def status(self, id: str) -> Status | None:
+        stored = await self.read(id)
+        return bucket_in(stored.bucket).status if stored else None
 
     async def page(
         self, wanted: Wanted, since: float | None, before: Place | None, size: int
@@ -83,10 +88,9 @@ class Records:
         """Waits until the job has succeeded, and returns the detail that holds its result."""
         began, nap = time.monotonic(), 0.02
         while True:
-            stored = await self.read(id)
-            status = stored and bucket_in(stored.bucket).status
-            if stored and status in FINISHED and not self._may_be_overtaken(stored, began):
-                return _result(id, status, detail_in(stored))
+            status, detail = await self._ending(id, began)
+            if detail:
+                return _result(id, status, detail)
             left = nap if timeout is None else began + timeout - time.monotonic()
             if left <= 0:
                 state = f"is {status}" if status else "has no record"
@@ -96,22 +100,14 @@ class Records:
 
     async def cancel(self, id: str, queue: str = "", name: str = "") -> bool:
         """Workers obey the broadcast and not the record, so the cap on records cannot undo this."""
-        stored, now = await self.read(id), self._now()
-        status, rank, wait, unique = None, 0, 0.0, None
+        stored, status, wait = await self.read(id), None, 0.0
         if stored:
-            status, queue, name = bucket_in(stored.bucket)
-            if status in FINISHED and not decoding.is_purged(stored):
+            if has_finished(stored):
                 return False
-            rank, unique = stored.rank, head_in(stored).unique
-            wait = min(max((detail_in(stored).due or 0) - now, 0), FOR_EVER)
+            status = bucket_in(stored.bucket).status
+            wait = min(max((detail_in(stored).due or 0) - self._now(), 0), FOR_EVER)
         await self._ask(lambda store: store.post([(CANCEL + id, wait + UNIQUE_LIFE)]))
-        if unique:
-            await self._ask(lambda store: store.release([(unique, id, 0)]))
-        if queue:
-            update = self.cancellation(id, entries.bucket("cancelled", queue, name), rank)
-            if stored and (message := detail_in(stored).message):
-                update.detail = entries.dump(Detail(message=message))
-            await self._ask(lambda store: store.write([update], []))
+        await self._record_cancellation(id, stored, queue, name)
         await self._storage.broadcasts.sync()
         if status == "processing":  # It may have ended, with its worker yet to write that.
             await io.sleep(WRITING_LAG)
@@ -119,6 +115,21 @@ class Records:
             await self._ask(lambda store: store.post([(CANCEL + id, 0)]))
             return False
         return True
+
+    async def _record_cancellation(
+        self, id: str, stored: Stored | None, queue: str, name: str
+    ) -> None:
+        """It also frees the job's unique key."""
+        if stored:
+            _, queue, name = bucket_in(stored.bucket)
+            if unique := head_in(stored).unique:
+                await self._ask(lambda store: store.release([(unique, id, 0)]))
+        if queue:
+            bucket = entries.bucket("cancelled", queue, name)
+            update = self.cancellation(id, bucket, stored.rank if stored else 0)
+            if stored and (message := detail_in(stored).message):
+                update.detail = entries.dump(Detail(message=message))
+            await self._ask(lambda store: store.write([update], []))
 
     def cancellation(self, id: str, bucket: str, rank: int) -> Update:
         """Returns the update that marks a record of that bucket and rank as cancelled."""
@@ -144,6 +155,14 @@ class Records:
 
     async def is_paused(self, queue: str) -> bool:
         return (await self._ask(lambda store: store.posted([PAUSE + queue])))[0]
+
+    async def _ending(self, id: str, asked_at: float) -> tuple[Status | None, Detail | None]:
+        """Returns the job's status, and its detail if it has finished."""
+        if not (stored := await self.read(id)):
+            return None, None
+        status = bucket_in(stored.bucket).status
+        has_ended = status in FINISHED and not self._may_be_overtaken(stored, asked_at)
+        return status, detail_in(stored) if has_ended else None
 
     def _may_be_overtaken(self, stored: Stored, asked_at: float) -> bool:
         """A duplicate's record can arrive just ahead of that of the run which did the work."""
@@ -181,6 +200,11 @@ class Records:
 
     def _time(self) -> int:
         return entries.microseconds(self._now())
+
+
+def has_finished(stored: Stored) -> bool:
+    """A job that only a purge has marked may yet run."""
+    return bucket_in(stored.bucket).status in FINISHED and not decoding.is_purged(stored)
 
 
 def _result(id: str, status: Status | None, detail: Detail) -> Detail:

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from .._core import io, sqs
-from .._core.errors import BrokerError, SuishaError
+from .._core.errors import BrokerError, StoreError, SuishaError
 from .._core.outage import log
 from .._core.sqs import Outgoing
 from .._producer.jobs import job_message
@@ -24,6 +24,7 @@ from .dead_letters.removing import UNTIL_WORKERS_HAVE_HEARD, Redrive, Sweep
 from .decoding import detail_in, head_in, is_cancelled_by_hand, record
 from .records import Records
 from .setup import Setup
+from .workflows import Workflows
 
 _AT_ONCE = 500
 
@@ -59,6 +60,11 @@ class _Retrial:
         self._stopped_groups: set[str | None] = set()
 
     async def run(self, jobs: dict[str, Stored]) -> dict[str, str]:
+        if flows := {
+            id: s for id, s in jobs.items() if head_in(s).is_workflow or head_in(s).parent
+        }:
+            await self._through_workflows(flows)
+            jobs = {id: stored for id, stored in jobs.items() if id not in flows}
         # Oldest first, which keeps a FIFO group's order.
         order = sorted(jobs, key=lambda id: head_in(jobs[id]).created)
         whole = [id for id in order if _is_whole(jobs[id])]
@@ -70,6 +76,29 @@ class _Retrial:
         if died := [id for id in whole if id not in self._refusals and _has_died(id, jobs[id])]:
             await self._delete_dead_letters(died)
         return self._refusals
+
+    async def _through_workflows(self, jobs: dict[str, Stored]) -> None:
+        """A workflow's state says what is to run again, and lets only one retry through."""
+        flows, wakes = Workflows(self._services), {}
+        for id, stored in jobs.items():
+            try:
+                wakes[id] = await flows.retry(id, stored)
+            except StoreError:
+                raise
+            except SuishaError as error:
+                is_named = id in str(error)
+                self._refusals[id] = (
+                    str(error) if is_named else f"Job {id} was not retried. {error}"
+                )
+        await self._lift_cancellations({id: jobs[id] for id, wake in wakes.items() if wake})
+        for id, wake in wakes.items():
+            stored, generation = jobs[id], _ending(id, jobs[id]).generation
+            self._storage.requeued(id, generation + 1, *bucket_in(stored.bucket)[1:])
+            await succeeds(self._storage.post((_old_copies(id, stored)[1], UNIQUE_LIFE)))
+            if wake:  # If that fails, a sweep wakes it.
+                await succeeds(wake())
+        if died := [id for id in wakes if _has_died(id, jobs[id])]:
+            await self._delete_dead_letters(died)
 
     async def _from_records(self, jobs: dict[str, Stored]) -> None:
         """A record is read again under its claim, since another retry may have just ended."""

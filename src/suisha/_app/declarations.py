@@ -1,4 +1,4 @@
-"""The methods that declare jobs, consumers, queues and hooks on an app.
+"""The methods that declare jobs, workflows, consumers, queues and hooks on an app.
 
 Each method imports what it alone needs, to keep a cold start short.
 """
@@ -8,7 +8,8 @@ from __future__ import annotations
 import inspect
 import typing
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypeVar, overload
+from functools import partial
+from typing import TYPE_CHECKING, Any, Concatenate, Literal, ParamSpec, TypeVar, overload
 
 from .._core import checks
 from .._core.checks import Duration
@@ -23,9 +24,12 @@ if TYPE_CHECKING:
     from datetime import tzinfo
 
     from .._core.limit import Limit
+    from .._wire.values.arguments import Arguments
     from .._worker.context import Context
+    from .flow import Flow
     from .job import Job, RemoteJob
     from .queue import Queue
+    from .workflow import Workflow
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -88,37 +92,94 @@ class Declarations:
         are checked and decoded.
         """
         from .._wire.values.arguments import Arguments
-        from .._wire.values.results import Results
         from .job import Job
-        from .options import Options
 
         def declare(function: Callable[P, R]) -> Job[P, R]:
             job_name = handlers.name_of(function, name)
-            arguments, results = Arguments(job_name, function), Results(function)
-            policy = handlers.policy(retry, self._registry.retry)
-            names = checks.names("redact", redact)
-            arguments.check_redacted(names)
-            hidden = handlers.redacted(names, arguments.aliases, results.aliases)
-            spec = handlers.spec_of(
+            arguments = Arguments(job_name, function)
+            job: Job[P, R] = self._add_job(
+                Job,
                 function,
-                job_name,
-                queue,
-                policy,
-                timeout,
-                arguments.bind,
-                write_result=results.write,
+                arguments,
+                redact,
+                name=job_name,
+                queue=queue,
+                retry=retry,
+                timeout=timeout,
                 guard=guards.guard_of(
                     f"{queue}/{job_name}", once, once_for, limit, arguments.keyed_by
                 ),
                 cron=guards.cron_of(arguments.needed, cron, timezone),
-                redact=hidden,
                 home=self._wiring.home_for(executor, function, queue, job_name),
             )
-            self._registry.add_job(spec, function)
-            self._registry.deferred_checks.append(arguments.check)
-            job = Job(self._wiring, job_name, Options(queue), function, arguments, results, hidden)
-            self._registry.sendables[job_name] = job
             return job
+
+        return declare if function is None else declare(function)
+
+    @overload
+    def workflow(self, function: Callable[Concatenate[Flow, P], R], /) -> Workflow[P, R]: ...
+
+    @overload
+    def workflow(
+        self,
+        /,
+        *,
+        queue: str = ...,
+        name: str | None = ...,
+        retry: Retry | None = ...,
+        timeout: Duration | None = ...,
+        cron: str | None = ...,
+        timezone: str | tzinfo | None = ...,
+        redact: Iterable[str] = ...,
+    ) -> Callable[[Callable[Concatenate[Flow, P], R]], Workflow[P, R]]: ...
+
+    def workflow(
+        self,
+        function: Callable[..., Any] | None = None,
+        /,
+        *,
+        queue: str = "default",
+        name: str | None = None,
+        retry: Retry | None = None,
+        timeout: Duration | None = None,
+        cron: str | None = None,
+        timezone: str | tzinfo | None = None,
+        redact: Iterable[str] = (),
+    ) -> Any:
+        """Declare a function, sync or async, as a workflow. Its first parameter is a `Flow`.
+
+        `retry` and `timeout` apply to each of its steps. It needs a store.
+        """
+        from .._wire.values.arguments import Arguments
+        from .._workflows.driver import Driver
+        from .._workflows.sweeper import Sweeper
+        from .flow import Flow
+        from .workflow import WithoutFlow, Workflow, refuse_fifo
+
+        registry, wiring = self._registry, self._wiring
+        seconds = None if timeout is None else checks.seconds("timeout", timeout, least=0.001)
+
+        def declare(function: Callable[..., Any]) -> Any:
+            its_name = handlers.name_of(function, name)
+            refuse_fifo(its_name, checks.queue_name(queue), queue)
+            arguments = Arguments(its_name, WithoutFlow(its_name, function))
+            workflow = self._add_job(
+                Workflow,
+                function,
+                arguments,
+                redact,
+                name=its_name,
+                queue=queue,
+                retry=retry,
+                timeout=None,
+                cron=guards.cron_of(arguments.needed, cron, timezone),
+                driver=Driver(partial(Flow, wiring, seconds)),
+                needs=Workflow._needs,
+            )
+            if not registry.workflows:
+                registry.extensions.append(Sweeper(lambda: wiring.services))
+            registry.workflows.add(its_name)
+            return workflow
 
         return declare if function is None else declare(function)
 
@@ -253,3 +314,37 @@ class Declarations:
         self._registry.note_module()
         self._registry.lifespan = wrapper_of("@app.lifespan", function)
         return function
+
+    def _add_job(
+        self,
+        kind: type[Job[..., Any]],
+        function: Callable[..., Any],
+        arguments: Arguments,
+        redact: Iterable[str],
+        *,
+        retry: Retry | None,
+        **options: Any,
+    ) -> Any:
+        """Registers the handler, and returns the object of that `kind` which enqueues it."""
+        from .._wire.values.results import Results
+        from .options import Options
+
+        results, names = Results(function), checks.names("redact", redact)
+        arguments.check_redacted(names)
+        hidden = handlers.redacted(names, arguments.aliases, results.aliases)
+        spec = handlers.spec_of(
+            function,
+            retry=handlers.policy(retry, self._registry.retry),
+            bind=arguments.bind,
+            write_result=results.write,
+            save_result=results.write_exactly,
+            redact=hidden,
+            **options,
+        )
+        self._registry.add_job(spec, function)
+        self._registry.deferred_checks.append(arguments.check)
+        job = kind(
+            self._wiring, spec.name, Options(spec.queue), function, arguments, results, hidden
+        )
+        self._registry.sendables[spec.name] = job
+        return job

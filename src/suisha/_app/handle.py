@@ -75,21 +75,19 @@ class JobHandle(_AwaitHint, Generic[R_co]):
 
     def status(self) -> Status | None:
         """Return the job's status, or None if it has no record or the record has expired."""
-        record = io.run(self._records.job(self.id))
-        return record.status if record else None
+        return io.run(self._status())
 
     async def astatus(self) -> Status | None:
         """The async form of `status`."""
-        record = await io.arun(self._records.job(self.id))
-        return record.status if record else None
+        return await io.arun(self._status())
 
     def cancel(self) -> bool:
         """Cancel the job. Return False if it had already finished."""
-        return io.run(self._records.cancel(self.id, self.queue, self.name))
+        return io.run(self._cancel())
 
     async def acancel(self) -> bool:
         """The async form of `cancel`."""
-        return await io.arun(self._records.cancel(self.id, self.queue, self.name))
+        return await io.arun(self._cancel())
 
     @overload
     def result(self: "JobHandle[Awaitable[T]]", *, timeout: Duration | None = None) -> T: ...
@@ -132,9 +130,18 @@ class JobHandle(_AwaitHint, Generic[R_co]):
     def _records(self) -> "Records":
         from .._admin.records import Records
 
+        self._check_harness()
+        return Records(self._wiring.storage("A job's handle"), self._wiring.clock)
+
+    def _check_harness(self) -> None:
         if self._diversion not in (None, self._wiring.diversion):
             raise SuishaError("This job has gone with its harness. Ask inside the harness's block.")
-        return Records(self._wiring.storage("A job's handle"), self._wiring.clock)
+
+    def _status(self) -> Coroutine[Any, Any, Status | None]:
+        return self._records.status(self.id)
+
+    def _cancel(self) -> Coroutine[Any, Any, bool]:
+        return self._records.cancel(self.id, self.queue, self.name)
 
     def _result(self, timeout: Duration | None) -> Coroutine[Any, Any, "Detail"]:
         seconds = None if timeout is None else checks.seconds("timeout", timeout)

@@ -3,7 +3,7 @@
 import asyncio
 import copy
 import functools
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Self, TypeVar
 
@@ -28,16 +28,15 @@ R_co = TypeVar("R_co", covariant=True)
 
 
 def handle_of(submission: Submission, _message_id: str) -> JobHandle[Any]:
-    job = submission.origin
-    return JobHandle(
-        submission.job_id, submission.job_name, submission.queue, job._wiring, job._decode_result
-    )
+    handle: JobHandle[Any] = submission.origin._handle(submission.job_id)
+    return handle
 
 
 class Sendable:
     """What `Job` and `RemoteJob` share: a name, options, and the code that sends."""
 
     _redact: Collection[str] = ()
+    _needs: Sequence[str] = ()
     _has_options = False
 
     if not TYPE_CHECKING:
@@ -105,7 +104,9 @@ class Sendable:
         return PreparedJob(self, payload, exact)
 
     def _handle(self, id: str) -> JobHandle[Any]:
-        return JobHandle(str(id), self._name, self.queue, self._wiring, self._decode_result)
+        return JobHandle(
+            str(id), self._name, self._options.queue, self._wiring, self._decode_result
+        )
 
     def _decode_result(self, json: str, _notes: Any) -> Any:
         return msgspec.json.decode(json)
@@ -197,8 +198,8 @@ class Job(Sendable, Generic[P, R_co]):
             )
         return self._function(*args, **kwargs)
 
-    def prepare(self, /, *args: P.args, **kwargs: P.kwargs) -> PreparedJob:
-        """Check the arguments now, and return a call for `app.enqueue_many` to send."""
+    def prepare(self, /, *args: P.args, **kwargs: P.kwargs) -> PreparedJob[R_co]:
+        """Check the arguments now, and return a call for `app.enqueue_many` or a workflow."""
         return self._prepared(*self._arguments.encode(args, kwargs))
 
     def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> JobHandle[R_co]:

@@ -53,6 +53,8 @@ class Registry(Struct):
     jobs: dict[str, HandlerSpec] = {}
     sendables: dict[str, Any] = {}
     """The same jobs, as the objects that enqueue them."""
+    workflows: set[str] = set()
+    """The names of those that are workflows."""
     remote_queues: list[str] = []
     consumers: list[HandlerSpec] = []
     queues: dict[str, QueueSpec] = {}
@@ -203,7 +205,9 @@ class Registry(Struct):
                 hint = checks.did_you_mean(name, [*handled, *self.queues])
                 log.warning('No handler or declaration names queue "%s".%s', name, hint)
         for handler in (*self.jobs.values(), *self.consumers):
-            if handler.cron or handler.guard:
+            if handler.driver:
+                settings.need_store(f'Workflow "{handler.name}"')
+            elif handler.needs_store:
                 option = "cron" if not handler.guard else "once" if handler.guard.once else "limit"
                 settings.need_store(f'"{handler.name}" has {option}, which')
         return self.plan(names or handled, settings)

@@ -4,7 +4,7 @@ import asyncio
 import atexit
 import contextlib
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from functools import cache, partial
 from typing import TYPE_CHECKING
@@ -18,6 +18,7 @@ from .._core.outage import Outage
 from .._producer.producer import Producer
 from .._producer.sender import Sender
 from .._telemetry.events import Event, Events
+from .._worker.features import Feature
 from .._worker.services import Services
 from .registry import Registry
 from .settings import Access, Given, Settings
@@ -42,14 +43,17 @@ class Runtime:
         payloads: "Payloads | None",
         storage: "Storage | None",
         registry: Registry,
+        settings: Settings,
         clock: Clock,
     ) -> None:
         events = Events(registry.hooks)
         outage = Outage(lambda error: events.emit(Event(status="broker_error", error=error)))
         sender = Sender(broker, outage, payloads)
         self._services = Services(
-            broker, sender, outage, events, clock, storage, registry.extensions
+            broker, sender, outage, events, clock, storage, registry.extensions, self._feature
         )
+        self._registry, self._settings = registry, settings
+        self._features: Mapping[str, Feature] | None = None
         self._producer = Producer(sender, events, storage)
         self._is_in_use = False
 
@@ -73,6 +77,17 @@ class Runtime:
     def at_exit(self) -> None:
         with contextlib.suppress(TimeoutError):
             io.submit(self._close()).result(0.2 if self._services.events.overdue else PATIENCE + 2)
+
+    def _feature(self, name: str) -> Feature | None:
+        if self._features is None and self._services.storage:
+            from .._workflows.backend import Backend
+
+            registry, address = self._registry, self._settings.address
+            backend = Backend(
+                self._services, self._producer, address, registry.jobs, registry.queues
+            )
+            self._features = self._features or backend.features
+        return (self._features or {}).get(name)
 
     def _keep(self) -> None:
         self._is_in_use = True
@@ -109,7 +124,8 @@ def _close_all() -> None:
 def start(given: Given, settings: Settings, registry: Registry, clock: Clock) -> Runtime:
     sdk = cache(partial(_sdk, given))
     broker, payloads = _broker(settings, sdk, clock), _payloads(settings, sdk)
-    runtime = Runtime(broker, payloads, _storage(given, settings, clock), registry, clock)
+    storage = _storage(given, settings, registry, clock)
+    runtime = Runtime(broker, payloads, storage, registry, settings, clock)
     _owners[runtime] = os.getpid()
     return runtime
 
@@ -145,14 +161,16 @@ def _payloads(settings: Settings, sdk: Callable[[], "Sdk"]) -> "Payloads | None"
     return Payloads(sdk(), *settings.payloads)
 
 
-def _storage(given: Given, settings: Settings, clock: Clock) -> "Storage | None":
+def _storage(
+    given: Given, settings: Settings, registry: Registry, clock: Clock
+) -> "Storage | None":
     if not settings.store:
         return None
     from .._stores.entries import Keep
     from .._stores.postgres.url import is_postgres
     from .._stores.storage import Storage
 
-    keep = Keep(*given.keep)
+    keep = Keep(*given.keep, registry.workflows)
     if os.path.isabs(settings.store):
         from .._stores.sqlite import SqliteStore
 

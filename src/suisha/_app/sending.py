@@ -3,8 +3,8 @@
 import functools
 import os
 import sys
-from collections.abc import Collection
-from typing import Any, Protocol
+from collections.abc import Collection, Sequence
+from typing import TYPE_CHECKING, Any, Generic, Protocol
 
 from .._core import checks
 from .._core.errors import ArgumentError
@@ -16,6 +16,15 @@ from .._wire import envelope
 from .options import Options
 from .wiring import Wiring
 
+if TYPE_CHECKING:
+    from typing_extensions import TypeVar
+
+    R_co = TypeVar("R_co", covariant=True, default=Any)
+else:  # Python before 3.13 has no defaults for type variables, and only a checker needs one.
+    from typing import TypeVar
+
+    R_co = TypeVar("R_co", covariant=True)
+
 
 class Origin(Protocol):
     """What a prepared call needs of its job."""
@@ -23,6 +32,7 @@ class Origin(Protocol):
     _wiring: Wiring
     _options: Options
     _redact: Collection[str]
+    _needs: Sequence[str]
 
     @property
     def name(self) -> str: ...
@@ -31,8 +41,8 @@ class Origin(Protocol):
     def queue(self) -> str: ...
 
 
-class PreparedJob:
-    """One call of a job, checked and ready for `app.enqueue_many`.
+class PreparedJob(Generic[R_co]):
+    """One call of a job, checked and ready for `app.enqueue_many` or a workflow.
 
     `job.prepare(...)` returns it. Each time it is sent, it becomes a new job with its own id.
     """
@@ -59,8 +69,10 @@ class PreparedJob:
         options.check(address)
         id, due, unique = envelope.new_id(now), options.due(now), self._unique_key()
         extras, trace = None, tracing.carrier(id)
-        if due or self._headers or unique or trace or self._exact:
+        if due or self._headers or unique or trace or self._exact or job._needs:
             extras = envelope.Extras(
+                v=envelope.WITH_NEEDS if job._needs else envelope.VERSION,
+                needs=job._needs,
                 due=envelope.moment(due) if due else None,
                 headers=dict(self._headers),
                 trace=trace,
@@ -103,6 +115,8 @@ class PreparedJob:
         options = self._job._options
         head = entries.Head(now, caller=self._caller, group=options.group, unique=unique)
         head.headers, head.exact = self._headers or None, self._exact
+        if needs := self._job._needs:
+            head.altered, head.is_workflow = True, envelope.WORKFLOW in needs
         head.show(self._payload, self._job._redact)
         return entries.dump(head)
 

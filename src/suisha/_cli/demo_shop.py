@@ -1,4 +1,4 @@
-"""A small shop's jobs: some slow, some flaky, and a few that cannot succeed."""
+"""A small shop's jobs: some slow, some flaky, a few that cannot succeed, and a workflow."""
 
 import asyncio
 import itertools
@@ -7,10 +7,13 @@ import time
 from collections.abc import AsyncIterator
 
 from .._app.app import App
+from .._app.flow import Flow
 from .._core.retry import Retry, Snooze
 from .._worker.context import current
+from .._workflows.values import Signal
 
 _CITIES = ("Kyoto", "Lisbon", "Oslo", "Quito", "Accra")
+_REVIEWED = Signal("reviewed", bool)
 
 
 def shop(folder: str) -> App:
@@ -46,12 +49,34 @@ def shop(folder: str) -> App:
             await asyncio.sleep(1)
         return {"pages": 40}
 
+    @app.job(queue="reports")
+    async def resize_photo(product: int, photo: int) -> str:
+        await asyncio.sleep(0.2 + photo % 4 * 0.2)
+        return f"products/{product}/{photo}.webp"
+
+    @app.workflow(queue="reports")
+    def list_product(flow: Flow, product: int) -> dict[str, object]:
+        count = flow.step("count photos", lambda: 4 + product % 5)
+        photos = flow.map(
+            "resize", (resize_photo.prepare(product, n) for n in range(count)), window=3
+        )
+        try:
+            is_approved = flow.wait("review", _REVIEWED, timeout=45)
+        except TimeoutError:
+            is_approved = False
+        flow.sleep("launch", 2)
+        return {"photos": len(photos), "listed": is_approved}
+
     async def take_orders() -> None:
         await sales_report.aenqueue()
         for order in itertools.count(1):
             postcode = "soon" if order % 60 == 1 else f"{10000 + order}"
             await charge_card.aenqueue(order, 500 + order * 137 % 9000, "4242424242424242")
             await print_label.aenqueue(order, {"city": _CITIES[order % 5], "postcode": postcode})
+            if order % 30 == 1:  # Every other product is left for you to review, in the dashboard.
+                listing = await list_product.aenqueue(order)
+                if order % 60 == 1:
+                    await listing.asignal(_REVIEWED, True)
             if order % 4 == 0:
                 await ask_for_review.using(delay=90).aenqueue(order)
             await asyncio.sleep(0.6 + 0.3 * math.sin(order / 200))

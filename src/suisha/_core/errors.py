@@ -73,6 +73,22 @@ class JobCancelled(SuishaError):
     """The job whose result was asked for has been cancelled."""
 
 
+class StepFailed(SuishaError):
+    """A workflow's step, or a job that it started, has failed for good.
+
+    `step` is the step's name. `reason` gives the error's class and text, since the error itself
+    could not be saved.
+    """
+
+    def __init__(self, step: str, reason: str) -> None:
+        super().__init__(step, reason)
+        self.step = step
+        self.reason = reason
+
+    def __str__(self) -> str:
+        return f'Step "{self.step}" failed. {self.reason}'
+
+
 class ResultTimeout(SuishaError, TimeoutError):
     """The job whose result was asked for has not finished in time."""
 

@@ -40,8 +40,8 @@ class Outcome(Struct, frozen=True):
     reason: str = ""
     error: BaseException | None = None
     is_handled: bool = False
-    """The message's own library has sent the retry or noted the failure, and has logged it. So the
-    message is only reported and deleted."""
+    """The message's own library, or its workflow, has arranged what follows and has logged it. So
+    the message is only reported and deleted."""
     stays: bool = False
     """It waits hidden in its queue and not as a copy, so that a redrive policy counts its runs."""
 
@@ -52,6 +52,8 @@ DONE = Outcome(Kind.DONE)
 HAND_BACK = Outcome(Kind.HAND_BACK)
 DUPLICATE = Outcome(Kind.DUPLICATE)
 SUPERSEDED = Outcome(Kind.DUPLICATE, reason="It has been retried by hand since.")
+REDUNDANT = Outcome(Kind.DUPLICATE, reason="Another message does its work.")
+"""The message is deleted, and nothing is reported."""
 CANCELLED = Outcome(Kind.CANCELLED)
 PARKED = Outcome(Kind.WAIT)
 """The message waits inside the worker, so this outcome never reaches a settler."""

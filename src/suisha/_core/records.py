@@ -50,6 +50,31 @@ class JobRecord(Struct, frozen=True, kw_only=True):
     due_at: datetime | None
     cursor: str
     """Pass this as `after` to list the jobs that follow this one."""
+    is_workflow: bool = False
+    waiting_for: str | None = None
+    """The step at which a workflow is waiting."""
+    parent: str | None = None
+    """The id of the workflow that started this job."""
+
+
+class StepRecord(Struct, frozen=True, kw_only=True):
+    """One step of a workflow. One that is waiting has the status `scheduled`."""
+
+    name: str
+    kind: Literal["step", "call", "map", "sleep", "wait"]
+    status: Status
+    error: str | None
+    done: int
+    """How many of a map's `total` children have ended. Any other step has a total of 1."""
+    total: int
+    failures: int
+    """How many of its attempts have failed, or of its children."""
+    started_at: datetime
+    ended_at: datetime | None
+    due_at: datetime | None
+    """When a sleep ends, a wait times out, or the next attempt starts."""
+    signal: str | None
+    """The name of the signal that a wait is for."""
 
 
 class HistoryPoint(Struct, frozen=True, kw_only=True):

@@ -71,6 +71,8 @@ class HandlerSpec(Struct, frozen=True, kw_only=True, eq=False):
     It may run user code."""
     write_result: Callable[[Any], tuple[str, Any]] | None = None
     """Returns a job's result as JSON, and the notes on it. It may run user code."""
+    save_result: Callable[[Any], tuple[str, Any]] | None = None
+    """Does the same for a workflow, which needs the value back exactly."""
     consuming: Consuming | None = None
     guard: Guard | None = None
     cron: "Cron | None" = None
@@ -81,6 +83,14 @@ class HandlerSpec(Struct, frozen=True, kw_only=True, eq=False):
     """Queues besides `queue` on which a worker is to expect the handler's jobs."""
     executor: Callable[..., Any] | None = None
     """For another library's task, a `ForeignExecutor`. It takes the place of `bind`."""
+    driver: Any = None
+    """For a workflow, a `Driver`. It runs the call in steps."""
+    needs: Sequence[str] = ()
+    """The features that each of its jobs needs."""
+
+    @property
+    def needs_store(self) -> bool:
+        return bool(self.guard or self.cron or self.driver)
 
     @property
     def queues(self) -> list[str]:

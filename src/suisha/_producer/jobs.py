@@ -23,4 +23,5 @@ def job_message(
     """
     body = envelope.write(id, name, payload, caller, now, extras)
     delay = sqs.delay_until(extras.due.timestamp(), now) if extras and extras.due else 0
-    return Outgoing(body, sqs.NO_ATTRIBUTES, delay, group, dedup)
+    attributes = envelope.NEEDS_ATTRIBUTES if extras and extras.needs else sqs.NO_ATTRIBUTES
+    return Outgoing(body, attributes, delay, group, dedup)

@@ -113,11 +113,17 @@ class Producer:
                     submission.message,
                     partial(posted, position),
                     patient=patient,
-                    veto=partial(self._claim, submission) if submission.unique else None,
+                    veto=partial(self._veto, submission)
+                    if submission.unique or submission.first
+                    else None,
                     inline=bool(self._sender.payloads) and submission.is_remote,
                 )
             except Exception as error:
                 tell(position, _after_error(submission, BrokerError(describe(error)), error))
+
+    async def _veto(self, submission: Submission) -> Result | None:
+        result = await self._claim(submission) if submission.unique else None
+        return await submission.first(submission) if submission.first and not result else result
 
     async def _claim(self, submission: Submission) -> Result | None:
         from . import unique

@@ -1,9 +1,11 @@
 """A message that has been checked and is ready to send."""
 
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from msgspec import Struct
 
+from .._core.errors import BrokerError
 from .._core.sqs import Outgoing
 
 
@@ -26,6 +28,8 @@ class Submission(Struct, gc=False):
     """It is a job for another service, whose worker may not be Suisha's."""
     transaction: Any = None
     """The user's transaction, if the message is to go by way of the outbox."""
+    first: Callable[["Submission"], Awaitable[BrokerError | None]] | None = None
+    """What must be done just before it is sent. With an error, it is not sent."""
 
     def __str__(self) -> str:
         what = f'Job "{self.job_name}"' if self.job_name else "The message"

@@ -21,7 +21,6 @@ from .loss_detection import MARKER, Change, LossDetector
 from .protocol import BROADCAST_MEMORY, Coordination
 
 CANCEL, PAUSE, SUPERSEDED = "cancel:", "pause:", "superseded:"
-FOR_EVER = 100 * 365 * 86_400
 
 _AT_ONCE = 5000
 _PRUNE_EVERY = 3600

@@ -1,7 +1,7 @@
 """The contents of a record, and how it is ranked, indexed and truncated. See docs/formats.md."""
 
 import functools
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Container, Mapping
 from typing import Any, NamedTuple
 
 import msgspec
@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from .._core.records import Status
 from .._wire import redaction
-from .protocol import FINAL
+from .protocol import FINAL, FOR_EVER
 
 MAX_ID = 200
 MAX_ARGUMENTS = 8192
@@ -32,11 +32,19 @@ class Keep(Struct, frozen=True):
     success: int = 86_400
     failed: int = 14 * 86_400
     records: int = 100_000
+    workflows: Container[str] = ()
+    """The names of the app's workflows."""
 
-    def life(self, status: Status) -> int:
+    def lasts(self, status: Status, name: str) -> bool:
+        """Return whether such a record is kept whatever its age, and whatever the cap."""
+        return status == "scheduled" and name in self.workflows
+
+    def life(self, status: Status, name: str = "") -> int:
         """Return how many seconds a record with this status is kept."""
         if status in ("success", "cancelled"):
             return self.success
+        if self.lasts(status, name):
+            return FOR_EVER
         return self.failed if status == "failed" else max(self.failed, 14 * 86_400)
 
 
@@ -62,6 +70,9 @@ class Head(Struct, omit_defaults=True, gc=False):
     unique: str | None = None
     exact: dict[str, Any] | None = None
     """What the JSON of the arguments cannot say, such as a time's zone."""
+    is_workflow: bool = False
+    parent: tuple[str, str, int] | None = None
+    """The id of the workflow that started it, the step, and its place among the step's results."""
 
     def show(self, arguments: str, redact: Collection[str]) -> None:
         """Store the arguments for display, redacted and truncated."""
@@ -90,6 +101,7 @@ class Detail(Struct, omit_defaults=True, gc=False):
     by hand sends it again."""
     is_deleted: bool = False
     """That message was deleted before this run, so it does not come back if its worker dies."""
+    waiting_for: str = ""
 
 
 class AttemptEntry(Struct, omit_defaults=True, gc=False):

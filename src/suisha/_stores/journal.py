@@ -95,7 +95,7 @@ class Journal:
                             time.monotonic() + _MAINTENANCE_EVERY,
                         )
                         now = entries.microseconds(self._now())
-                        await maintenance.trim(self._link, self.keep.records, now)
+                        await maintenance.trim(self._link, self.keep, now)
                 if self._skipped:
                     log.warning("%d statuses were not recorded.", self._skipped)
                     self._skipped = 0

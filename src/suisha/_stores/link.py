@@ -7,7 +7,8 @@ from typing import Final, Generic, TypeVar
 
 from .._core.errors import StoreError, describe
 from .._core.outage import log
-from .protocol import Coordination, Role, WritesRefused
+from .protocol import Role, WritesRefused
+from .workflows import Store
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -104,8 +105,8 @@ class Pooled(Generic[T, R]):
 
     def __init__(
         self,
-        link: Link[Coordination],
-        call: Callable[[Coordination, list[T]], Awaitable[Sequence[R] | None]],
+        link: Link[Store],
+        call: Callable[[Store, list[T]], Awaitable[Sequence[R] | None]],
     ) -> None:
         self._link = link
         self._call = call

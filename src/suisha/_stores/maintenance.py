@@ -9,7 +9,8 @@ from msgspec.structs import replace
 from . import entries
 from .entries import AttemptEntry, Keep
 from .link import Link
-from .protocol import NEVER, Coordination, Records, Store, Stored, Update
+from .protocol import NEVER, Coordination, Records, Stored, Update
+from .workflows import Store
 
 _AT_ONCE = 1000
 _REAP_EVERY = 2
@@ -18,16 +19,18 @@ _TURNS = 100_000
 _TURN_LIFE = 3600
 
 
-async def trim(link: Link[Records], cap: int, now: int) -> None:
-    """Delete records until each status has at most `cap`.
+async def trim(link: Link[Records], keep: Keep, now: int) -> None:
+    """Delete records until each status has at most as many as are kept.
 
     The oldest records of the commonest jobs go first, so that rare jobs stay in view.
     """
     by_status = defaultdict[str, dict[str, int]](dict)
     for bucket, size in (await link.ask(lambda store: store.buckets(now))).items():
-        by_status[entries.bucket_in(bucket).status][bucket] = size
+        status, _, name = entries.bucket_in(bucket)
+        if not keep.lasts(status, name):
+            by_status[status][bucket] = size
     for sizes in by_status.values():
-        room = cap
+        room = keep.records
         for position, bucket in enumerate(sorted(sizes, key=sizes.__getitem__)):
             kept = min(sizes[bucket], room // (len(sizes) - position))
             room -= kept

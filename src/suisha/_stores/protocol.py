@@ -17,6 +17,7 @@ MAX_ATTEMPTS = 20
 COUNTER_LIFE = 8 * 86_400
 BROADCAST_MEMORY = 86_400
 """How many seconds the store remembers a broadcast after it has ended."""
+FOR_EVER = 100 * 365 * 86_400
 NEVER = 2**53
 """Later than any time in microseconds, and so than any serial number."""
 
@@ -177,7 +178,3 @@ class Coordination(Role, Protocol):
 
     async def serials(self, entries: Sequence[str]) -> list[int]:
         """Return the serial number of each entry's last change, or 0 if it is unknown."""
-
-
-class Store(Records, Coordination, Protocol):
-    """Every role. Code that needs only one of them names that one."""

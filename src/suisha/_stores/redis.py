@@ -9,6 +9,7 @@ import msgspec
 from .._core import io
 from .protocol import NEVER, Answer, Need, Stored, Update
 from .redis_url import RedisUrl
+from .redis_workflows import RedisWorkflows
 
 if TYPE_CHECKING:
     from .redis_client import RedisClient
@@ -26,7 +27,7 @@ _WRITES = {"write", "advance", "post", "beat"}
 _encode = msgspec.msgpack.Encoder().encode
 
 
-class RedisStore:
+class RedisStore(RedisWorkflows):
     def __init__(self, url: str, namespace: str) -> None:
         self.writes = 0
         self._url = RedisUrl(url)
@@ -117,7 +118,7 @@ class RedisStore:
 
     async def advice(self) -> list[str]:
         """Check the eviction policy. It is read from INFO, since managed services deny CONFIG."""
-        memory = await (self._client or await self._load()).info("memory")
+        memory = await (await self._connected()).info("memory")
         if (policy := memory.get("maxmemory_policy", "noeviction")) == "noeviction":
             return []
         return [
@@ -171,21 +172,24 @@ class RedisStore:
         return [start + name for name in names]
 
     async def _run(self, operation: str, keys: list[str], *arguments: object) -> Any:
-        client = self._client or await self._load()
+        client = await self._connected()
         keys, packed = [f"{self._prefix}version", *keys], _encode(arguments)
-        reply = await client.script(keys, operation.encode(), packed, timed=operation in _TIMED)
+        reply = await client.script(
+            "store", keys, operation.encode(), packed, timed=operation in _TIMED
+        )
         answer = msgspec.msgpack.decode(reply)
         self.writes += operation in _WRITES and not isinstance(answer, dict)
         return answer
 
-    async def _load(self) -> "RedisClient":
+    async def _connected(self) -> "RedisClient":
         def load() -> "RedisClient":
             from .redis_client import RedisClient
 
             return RedisClient(self._url)
 
-        async with self._loading:
-            self._client = self._client or await io.offload(load)
+        if not self._client:
+            async with self._loading:
+                self._client = self._client or await io.offload(load)
         return self._client
 
 

@@ -31,6 +31,8 @@ _MOST_REDIRECTS = 40
 _REDIRECT_PAUSE = 0.05
 _SILENCE = 1
 """If a call fails or is cancelled after this many seconds, every connection is replaced."""
+_REPLICA_PATIENCE = b"800"
+"""Milliseconds."""
 _CLOCK_LIFE = 10
 _QUICK_REPLY = 0.02
 _WRONG_NODE = (
@@ -89,24 +91,36 @@ class RedisClient:
             self._kind(**self._options)
         except (TypeError, ValueError, exceptions.RedisError) as error:
             raise StoreError(f"The store's URL has an option that is wrong: {error}.") from None
-        self._script = resources.files(__package__).joinpath("store.lua").read_bytes()
-        self._digest = hashlib.sha1(self._script, usedforsecurity=False).hexdigest().encode()
+        self._scripts = {name: _script(name) for name in ("store", "workflows")}
         self._clock = ServerClock()
         self._home: Node = None
         self._idle = defaultdict[Node, list[Connection]](list)
 
-    async def script(self, keys: Sequence[str], *arguments: bytes, timed: bool) -> Any:
-        """Run store.lua. If it is `timed`, its last argument is the server's time."""
+    async def script(
+        self, name: str, keys: Sequence[str], *arguments: bytes, timed: bool, replicas: int = 0
+    ) -> Any:
+        """Run a script, and wait until that many replicas have what it wrote.
+
+        If it is `timed`, its last argument is the server's time.
+        """
+        source, digest = self._scripts[name]
 
         async def run(send: Send) -> Any:
             now = await self._clock.milliseconds(send) if timed else 0
             rest = [b"%d" % len(keys), *map(str.encode, keys), *arguments, b"%d" % now]
             try:
-                return await send([b"EVALSHA", self._digest, *rest])
+                reply = await send([b"EVALSHA", digest, *rest])
             except exceptions.NoScriptError:
-                return await send([b"EVAL", self._script, *rest])
+                reply = await send([b"EVAL", source, *rest])
+            return reply, replicas and await send([b"WAIT", b"%d" % replicas, _REPLICA_PATIENCE])
 
-        return await self._deliver(run)
+        reply, reached = await self._deliver(run)
+        if reached < replicas:
+            raise WritesRefused(
+                f"{self._shown} got a workflow's write to {reached} replicas, and its URL has "
+                f"wait_replicas={replicas}. Workflows wait until the replicas are back."
+            )
+        return reply
 
     async def info(self, section: str) -> dict[str, str]:
         """Return a section of INFO, or an empty dict if the server refuses the command."""
@@ -215,6 +229,11 @@ class RedisClient:
         # Redis repeats the arguments of a command that it does not know, even a password.
         cause = describe(error).partition(", with args beginning with")[0]
         return kind(f"{self._shown} cannot be used. {cause}")
+
+
+def _script(name: str) -> tuple[bytes, bytes]:
+    source = resources.files(__package__).joinpath(f"{name}.lua").read_bytes()
+    return source, hashlib.sha1(source, usedforsecurity=False).hexdigest().encode()
 
 
 def _packed(command: Sequence[bytes]) -> bytes:

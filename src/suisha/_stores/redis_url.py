@@ -44,6 +44,10 @@ class RedisUrl:
                 "Put a user name and password in the URL."
             )
         self.prefix = options.pop("prefix", "suisha")
+        if not re.fullmatch("[0-9]{1,2}", replicas := options.pop("wait_replicas", "0")):
+            raise ConfigError(f"{source} has a wait_replicas that is not a number, such as 1.")
+        self.replicas = int(replicas)
+        """How many replicas must have a write to a workflow before it counts as saved."""
         start, query = f"{_SCHEMES[scheme]}://", urlencode(_translated(options, _SCHEMES[scheme]))
         self.for_redis_py = f"{start}{parts.netloc}{parts.path}?{query}"
         self.shown = f"{start}{parts.netloc.rpartition('@')[2]}{parts.path}"

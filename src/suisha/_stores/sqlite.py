@@ -8,7 +8,7 @@ from typing import TypeVar
 from .._core.clock import Clock
 from .._core.database import Database
 from .._core.errors import BrokerError, StoreError
-from . import sqlite_permits, sqlite_records
+from . import sqlite_permits, sqlite_records, sqlite_workflows
 from .protocol import (
     BROADCAST_MEMORY,
     COUNTER_LIFE,
@@ -19,8 +19,10 @@ from .protocol import (
     Update,
     WritesRefused,
 )
+from .workflows import Arrival, Change, Header, Page, Query, Receipt
 
 T = TypeVar("T")
+R = TypeVar("R")
 
 _OLDEST_SQLITE = (3, 24, 0)
 """The first version with INSERT … ON CONFLICT DO UPDATE."""
@@ -62,6 +64,9 @@ class SqliteStore:
         path = Path(folder, f"{namespace}store.sqlite3")
         self.writes = 0
         self._database = Database(path, MIGRATIONS, _OLDEST_SQLITE)
+        self._workflows = Database(
+            path.with_name(f"{namespace}workflows.sqlite3"), sqlite_workflows.MIGRATIONS
+        )
         self._now = clock.now
 
     async def write(
@@ -158,7 +163,29 @@ class SqliteStore:
         query = "DELETE FROM workers WHERE id = ?"
         await self._run(lambda db, _: db.executemany(query, zip(workers)))
 
+    async def read_workflows(self, queries: Sequence[Query]) -> list[Page]:
+        return await self._each(sqlite_workflows.read, queries, write=False)
+
+    async def change_workflows(self, changes: Sequence[Change]) -> list[Receipt]:
+        return await self._each(sqlite_workflows.change, changes)
+
+    async def add_to_workflows(self, arrivals: Sequence[Arrival]) -> list[Receipt]:
+        return await self._each(sqlite_workflows.add, arrivals)
+
+    async def claim_workflows(
+        self, now: float, until: float, most: int
+    ) -> list[tuple[str, Header]]:
+        def claim(db: Connection, own_now: float) -> list[tuple[str, Header]]:
+            if until:
+                sqlite_workflows.delete_expired(db, own_now)
+            return sqlite_workflows.claim(db, now, until, most)
+
+        return await self._run(claim, file=self._workflows)
+
     async def advice(self) -> list[str]:
+        return []
+
+    async def workflow_advice(self) -> list[str]:
         return []
 
     def whereabouts(self) -> str:
@@ -166,17 +193,31 @@ class SqliteStore:
 
     async def close(self) -> None:
         self._database.close()
+        self._workflows.close()
+
+    async def _each(
+        self, work: Callable[[Connection, float, R], T], items: Sequence[R], *, write: bool = True
+    ) -> list[T]:
+        return await self._run(
+            lambda db, now: [work(db, now, i) for i in items], write=write, file=self._workflows
+        )
 
     async def _look(self, work: Callable[[Connection, float], T]) -> T:
         return await self._run(work, write=False)
 
-    async def _run(self, work: Callable[[Connection, float], T], *, write: bool = True) -> T:
+    async def _run(
+        self,
+        work: Callable[[Connection, float], T],
+        *,
+        write: bool = True,
+        file: Database | None = None,
+    ) -> T:
         def counted(db: Connection) -> tuple[T, bool]:
             before = db.total_changes
             return work(db, self._now()), db.total_changes > before
 
         try:
-            answer, has_written = await self._database.run(counted, write=write)
+            answer, has_written = await (file or self._database).run(counted, write=write)
         except BrokerError as error:
             code = getattr(error.__cause__, "sqlite_errorcode", 0) & 0xFF
             is_refusal = write and code in (SQLITE_FULL, SQLITE_IOERR, SQLITE_READONLY)

@@ -12,7 +12,8 @@ from .broadcasts import Broadcasts
 from .entries import Keep
 from .journal import Journal
 from .link import Link, Pooled
-from .protocol import Answer, Coordination, Need, Records, Store, Update
+from .protocol import Answer, Coordination, Need, Records, Update
+from .workflows import Store
 
 UNIQUE_LIFE = 15 * 86_400
 """How long a unique key is held past its job's due time. SQS keeps no message that long."""
@@ -41,7 +42,7 @@ class Storage:
         self, id: str, status: Status, queue: str, name: str, head: str, wait: float
     ) -> None:
         if self.journal.has_room():
-            now, life = self._now(), self.journal.keep.life(status)
+            now, life = self._now(), self.journal.keep.life(status, name)
             detail = entries.dump(entries.Detail(due=now + wait)) if wait else ""
             bucket, time = entries.bucket(status, queue, name), entries.microseconds(now)
             self.journal.add(Update(id, bucket, 0, time, life, head, detail))

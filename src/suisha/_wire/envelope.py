@@ -1,7 +1,7 @@
 """Reads and writes the body of a job's message. docs/formats.md specifies it."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any, ClassVar
 
@@ -10,14 +10,50 @@ from msgspec import Meta, Raw, Struct
 from msgspec.structs import asdict
 
 from .._core.errors import ArgumentError
+from .._core.sqs import Attribute
 from . import text
 
 VERSION = 1
+WITH_NEEDS = 2
+"""The latest version, which lists features. A worker that lacks one of them lets the job wait."""
+WORKFLOW, CHILD = "workflow", "child"
+NEEDS_ATTRIBUTES = {"suisha.v": Attribute("Number", str(WITH_NEEDS))}
+"""The first release takes a message with an attribute to be more than its record shows. So its
+tools redrive the real letter, and do not rebuild one that has no `needs`."""
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _Name = Annotated[str, Meta(min_length=1)]
 _Count = Annotated[int, Meta(ge=0, le=2**31)]
 _Time = Annotated[datetime, Meta(tz=True)]
+
+
+class Round(Struct, frozen=True, gc=False):
+    """The children that a workflow's step has sealed together. A retry seals another round."""
+
+    step: str
+    id: str
+    number: _Count
+    total: _Count
+    window: _Count
+    """0 means no limit."""
+    generation: _Count
+    """The workflow's, when it sealed them."""
+
+
+class Parent(Struct, frozen=True, gc=False):
+    """Where a workflow's child reports its ending."""
+
+    id: _Name
+    round: Round
+    slot: _Count
+    """Its place in the round."""
+    index: _Count
+    """Its place among the step's results."""
+
+    @property
+    def place(self) -> tuple[str, str, int]:
+        """What is the same in every round."""
+        return self.id, self.round.step, self.index
 
 
 class Extras(Struct, frozen=True, gc=False):
@@ -34,6 +70,10 @@ class Extras(Struct, frozen=True, gc=False):
     unique: Annotated[str, Meta(pattern="^unique:[0-9a-f]{32}$")] | None = None
     exact: dict[str, Any] | None = None
     limited_since: _Time | None = None
+    needs: Sequence[str] = ()
+    parent: Parent | None = None
+    wake: bool = False
+    """The workflow has begun, so this message must not begin it again."""
 
 
 class _Versioned(Struct):
@@ -149,5 +189,5 @@ def _read_newer(body: str) -> Envelope | None:
         job = msgspec.json.decode(body, type=_NewerEnvelope)
     except ValueError:
         return None
-    extras = Extras(job.suisha.v, waiting_since=job.suisha.waiting_since)
+    extras = Extras(job.suisha.v, waiting_since=job.suisha.waiting_since, needs=["a later format"])
     return Envelope(job.id, job.type, suisha=extras) if extras.v > VERSION else None

@@ -45,6 +45,11 @@ class Context(Struct, eq=False):
         return self._held.id
 
     @property
+    def key(self) -> str:
+        """An idempotency key. It is the same on every attempt of this job, or of this step."""
+        return self.id
+
+    @property
     def name(self) -> str:
         """The name of the job or the consumer."""
         return self._held.name

@@ -1,6 +1,7 @@
 """A message from its receive to its settlement, and what a run has left for its logs and record."""
 
 import asyncio
+from collections.abc import Sequence
 from typing import Any
 
 from msgspec import Struct
@@ -13,6 +14,15 @@ from .._wire.content import Content, unwrap
 from .._wire.envelope import Envelope
 
 Progress = tuple[float, str]
+
+
+class Saved(Struct, array_like=True, frozen=True, gc=False):
+    """A result as a workflow keeps it: whole, and unredacted."""
+
+    json: str = "null"
+    notes: Any = None
+    problem: str = ""
+    """Why it cannot be kept."""
 
 
 class RunReport(Struct, frozen=True):
@@ -31,6 +41,9 @@ class RunReport(Struct, frozen=True):
     """Why what the handler returned was not kept."""
     secrets: redaction.Redacted | None = None
     """The redacted values of the whole batch, since one error may quote any of them."""
+    saved: Saved = Saved()
+    """The result of a workflow, or of its child."""
+    waiting_for: str = ""
 
 
 NOT_RUN = RunReport()
@@ -71,6 +84,10 @@ class InFlight(Struct, eq=False):
     handler: HandlerSpec | None = None
     attempt: int = 1
     suspect: bool = False
+    features: Sequence[Any] = ()
+    """Each `Feature` that it needs."""
+    wake: int = 0
+    """The number of a workflow's run, which takes the place of `attempt` in its record."""
 
     # Set when it is known what is to become of it.
     outcome: Outcome | None = None
@@ -95,6 +112,11 @@ class InFlight(Struct, eq=False):
     def receives(self) -> int:
         """The receives that may have started it, this one included."""
         return max(self.delivery.receive_count - self.excused, 1)
+
+    @property
+    def rank(self) -> int:
+        """What orders its record's writes. A wake that ran outranks any message that did not."""
+        return self.wake + 1 if self.wake else self.attempt
 
     @property
     def unique(self) -> str | None:

@@ -17,6 +17,7 @@ from .._core.outage import Outage
 from .._producer.sender import Sender
 from .._telemetry import logs
 from .._telemetry.events import Events
+from .features import Features, no_features
 from .shutdown import Shutdown
 
 if TYPE_CHECKING:
@@ -78,6 +79,7 @@ class Services(Struct):
     clock: Clock
     storage: "Storage | None" = None
     extensions: Sequence[Extension] = ()
+    features: Features = no_features
     monitor: "Monitor | None" = None
     attempts: "Attempts | None" = None
     """The first engine makes it. It outlives that engine, so that the next drain counts on."""

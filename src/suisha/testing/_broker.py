@@ -14,7 +14,7 @@ from .._brokers.payloads import Payloads
 from .._core import sqs
 from .._core.errors import BrokerError
 from .._core.sqs import Delivery, Outgoing, QueueInfo
-from .._stores.broadcasts import FOR_EVER
+from .._stores.protocol import FOR_EVER
 from .._wire.pointer import Pointer
 from ._clock import VirtualClock
 

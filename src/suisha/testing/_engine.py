@@ -23,6 +23,7 @@ from .._worker.services import Services
 from .._worker.shutdown import Shutdown
 from ._broker import OpenBroker, Waiting
 from ._clock import VirtualClock
+from ._workflows import Timers
 
 _MOST_RETURNS = 1000
 _MOST_OFFSPRING = 10_000
@@ -72,6 +73,8 @@ class StepEngine(HandlerEngine):
         """The error to raise in the test."""
         self._broker = services.broker
         self._orders = orders
+        has_workflows = any(job.driver for job in plan.jobs.values())
+        self._timers = Timers(services, orders.clock, bool(orders.chaos)) if has_workflows else None
         self._reason: Reason = "stopped"
         self._receives = Counter[tuple[str, str]]()
         self._stuck: set[str] = set()
@@ -112,11 +115,17 @@ class StepEngine(HandlerEngine):
         paused, most = self._services.paused, _SHUFFLED if chaos else 1
         queues = {sqs.name_in(q.address): q for q in await self._orders.queues()}
         waiting: list[Waiting] = []
+        if self._timers:
+            await self._timers.sweep()
         for name, queue in queues.items():
             if queue.name not in paused:
                 waiting += await self._broker.on(name, lambda q: q.waiting(most, self._stuck))
-        if waiting and self._orders.delayed:
-            clock.time = max(clock.time, min(waiting).visible_at)
+        first = min(waiting).visible_at if waiting else math.inf
+        if self._orders.delayed and first > clock.time:
+            if self._timers and (timer := await self._timers.next_time()) < first:
+                clock.time = timer
+                return await self._next_turn()
+            clock.time = first if waiting else clock.time
         due = sorted(each for each in waiting if each.visible_at <= clock.time)
         if not due:
             return None
@@ -155,7 +164,7 @@ class StepEngine(HandlerEngine):
         elif outcome is DONE and chaos and held.fifo_group is None and key not in chaos.repeated:
             chaos.repeated.add(key)
             await self._broker.on(address, lambda q: q.bring_back(held.delivery))
-        self._receives[key] += 1
+        self._receives[key] += not (held.wake and chaos and not held.run.waiting_for)
         if not (self._orders.quota or self.error):
             self.error = self._endless_run_error(held, most_seen)
 

@@ -50,7 +50,8 @@ def harness(app: App, *, chaos: bool = False, seed: int | None = None) -> "Harne
     harness's `run`.
 
     `chaos` shuffles the order, and delivers again every message that succeeds on a standard queue.
-    To repeat such a run, pass the `seed` that it printed.
+    It also replays a workflow after every step. To repeat such a run, pass the `seed` that it
+    printed.
     """
     if not isinstance(app, App):
         raise ConfigError(f"harness takes your suisha.App, not {app!r}.")
@@ -146,6 +147,9 @@ class Harness:
         self, *, raises: bool = True, max_messages: int | None = None, delayed: bool = True
     ) -> Report:
         """Run every message, one at a time, skipping the waits of delays and retries.
+
+        A workflow's sleeps are skipped too, but it stays at a `wait` until it is signalled, or
+        until `advance` passes the timeout.
 
         With `raises`, it stops at the first message that is dead-lettered, and raises its error.
         With `delayed=False`, it leaves the clock alone and runs only what is due. `max_messages`

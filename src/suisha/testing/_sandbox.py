@@ -14,8 +14,8 @@ from .._app.wiring import Wiring
 from .._core import sqs
 from .._core.specs import HandlerSpec, Plan, QueueSpec
 from .._core.sqs import Delivery
-from .._stores.broadcasts import FOR_EVER
 from .._stores.entries import Keep
+from .._stores.protocol import FOR_EVER
 from .._stores.sqlite import SqliteStore
 from .._stores.storage import Storage
 from .._wire.envelope import Envelope
@@ -111,7 +111,7 @@ class Sandbox:
         store = SqliteStore(self._folder, settings.prefix, clock)
         storage = Storage(store, Keep(FOR_EVER, FOR_EVER), clock)
         payloads = NoBucket(settings.payloads[0]) if settings.payloads else None
-        return Runtime(self._broker, payloads, storage, self.wiring.registry, clock)
+        return Runtime(self._broker, payloads, storage, self.wiring.registry, settings, clock)
 
 
 def _for_harness(handler: HandlerSpec) -> HandlerSpec:

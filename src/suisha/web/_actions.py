@@ -9,6 +9,7 @@ import asyncio
 from msgspec.structs import replace
 from starlette.responses import Response
 
+from .._admin import workflows
 from .._admin.searching import MOST_SEARCHED
 from .._core.records import JobRecord
 from . import _reading, _writing
@@ -67,6 +68,15 @@ async def _all_matches(view: View, action: str) -> tuple[list[JobRecord], bool]:
         found.append(await view.service.search(narrowed, MOST_SEARCHED))
     jobs = [job for search in found for job in search.jobs]
     return jobs[:MOST_SEARCHED], len(jobs) > MOST_SEARCHED or any(each.cursor for each in found)
+
+
+async def on_signal(view: View) -> Response:
+    """The form's key makes a second click, or a reload, the same signal."""
+    request, form = view.request, await _reading.form(view.request)
+    id, name = request.path_params["id"], form.get("name", "")
+    value = workflows.parsed(form.get("value", ""))
+    await view.service.signal(request, id, name, value, form.get("key") or None)
+    return _writing.redirect(request, f"/jobs/{id}", f'Signal "{name}" is sent.')
 
 
 async def on_queue(view: View) -> Response:

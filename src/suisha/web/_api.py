@@ -30,12 +30,29 @@ class _DeadFilter(Struct, forbid_unknown_fields=True):
     all: bool = False
 
 
+class _Signal(Struct, forbid_unknown_fields=True):
+    name: str
+    value: Any = None
+    id: str | None = None
+
+
 async def jobs(service: Service, request: Request) -> object:
     return await service.search(_reading.query(request, JobFilter))
 
 
 async def job(service: Service, request: Request) -> object:
     return await service.job(request.path_params["id"])
+
+
+async def steps(service: Service, request: Request) -> object:
+    return await service.admin.asteps((await service.job(request.path_params["id"])).id)
+
+
+async def signal(service: Service, request: Request) -> object:
+    service.may_act()
+    sent = await _reading.json(request, _Signal)
+    await service.signal(request, request.path_params["id"], sent.name, sent.value, sent.id)
+    return {"count": 1}
 
 
 async def counts(service: Service, request: Request) -> object:

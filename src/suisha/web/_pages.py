@@ -1,6 +1,7 @@
 """The pages that show things and change nothing."""
 
 import asyncio
+import os
 from collections.abc import Coroutine, Sequence
 from typing import Any, TypeVar
 
@@ -119,7 +120,11 @@ async def jobs(view: View) -> Response:
 
 async def job(view: View) -> Response:
     record = await view.stored(view.service.job(view.request.path_params["id"]))
-    return view.show("job", job=record, limits=entries)
+    is_workflow = record and record.is_workflow
+    steps = (
+        await view.stored(view.service.admin.asteps(record.id)) if record and is_workflow else None
+    )
+    return view.show("job", job=record, steps=steps or [], key=os.urandom(12).hex(), limits=entries)
 
 
 async def queues(view: View) -> Response:

@@ -115,6 +115,15 @@ class Service:
             reasons += await asyncio.gather(*[self._act_on_job(action, id) for id in part])
         return {id: reason for id, reason in zip(ids, reasons, strict=True) if reason}
 
+    async def signal(
+        self, request: Request, id: str, name: str, value: object, key: str | None
+    ) -> None:
+        self.may_act()
+        self.need_store()
+        await self.job(id)
+        self._log(request, f'send the signal "{name}" to {id}')
+        await self.admin.asignal(id, name, value, id=key)
+
     async def set_paused(self, request: Request, name: str, paused: bool) -> None:
         self.may_act()
         self.need_store()

@@ -42,6 +42,8 @@ class DeadTally(Struct, frozen=True, kw_only=True):
     already_retried: int = 0
     """How many more matched, but belong to jobs that were already retried by hand. An export leaves
     them out, and a redrive or a deletion deletes them."""
+    refused: int = 0
+    """How many a redrive left in place, because their workflows cannot safely run them again."""
 
 
 class DeadLetters:
@@ -248,14 +250,15 @@ class DeadLetters:
                     await removal.take(scan, chosen[first : first + size])
                 if removal.missing == set():
                     break
-            return _tally(scan, removal.count, removal.already_retried)
+            return _tally(scan, removal.count, removal.already_retried, removal.refused)
 
 
-def _tally(scan: Scan, count: int, already_retried: int) -> DeadTally:
+def _tally(scan: Scan, count: int, already_retried: int, refused: int = 0) -> DeadTally:
     return DeadTally(
         count=count,
         seen=scan.seen,
         depth=scan.depth,
         is_sample=scan.seen < scan.depth,
         already_retried=already_retried,
+        refused=refused,
     )

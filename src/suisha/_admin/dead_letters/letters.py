@@ -230,7 +230,7 @@ def grouped(letters: Iterable[DeadLetter]) -> list[DeadGroup]:
 def revived(delivery: Delivery, address: str, now: float) -> Outgoing:
     """Builds the message to redrive. If SQS moved the letter, its attempts are reset here."""
     job, body = job_in(delivery), delivery.body
-    if job and _is_as_it_ran(job) and job.extras.v <= envelope.VERSION:
+    if job and _is_as_it_ran(job) and job.extras.v <= envelope.WITH_NEEDS:
         keys, generation = {"status": "queued", "retry_count": 0}, next_generation(job)
         inner = unwrap(body, delivery.attributes).body
         body = job.rewritten(inner, now, keys, generation=generation, due=None)
@@ -247,7 +247,7 @@ def not_superseded(message: Outgoing, superseded: Mapping[str, int] | None, now:
     `superseded` has the highest such generation by job id. It is None if the store is down, and the
     job is then moved further than retries by hand would have taken it.
     """
-    if not (job := job_in(message)) or job.extras.v > envelope.VERSION:
+    if not (job := job_in(message)) or job.extras.v > envelope.WITH_NEEDS:
         return message
     own = job.extras.generation
     highest = own + _MOST_RETRIES if superseded is None else superseded.get(job.lineage, -1)

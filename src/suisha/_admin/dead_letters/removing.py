@@ -6,7 +6,8 @@ import math
 from collections.abc import Collection, Sequence
 
 from ..._core import io
-from ..._core.errors import BrokerError, StoreError
+from ..._core.errors import BrokerError, StoreError, SuishaError
+from ..._core.outage import log
 from ..._core.specs import QueueSpec
 from ..._stores import entries
 from ..._stores.broadcasts import CANCEL, SUPERSEDED
@@ -15,6 +16,7 @@ from ..._worker.inflight import InFlight
 from ..._worker.services import Services
 from ..claims import Claims, Ending, to_its_end
 from ..decoding import is_cancelled_by_hand
+from ..workflows import Workflows
 from . import letters
 from .scan import Scan
 
@@ -49,7 +51,7 @@ class Deletion:
     def __init__(
         self, services: Services, queue: QueueSpec, ids: Collection[str] | None = None
     ) -> None:
-        self.count = self.already_retried = 0
+        self.count = self.already_retried = self.refused = 0
         self.missing = None if ids is None else set(ids)
         """The jobs whose letters it still looks for. The pass ends when there are none."""
         self._services = services
@@ -143,22 +145,34 @@ class Redrive(Deletion):
         self, scan: Scan, part: Sequence[InFlight], stale: set[InFlight], sent: set[Ending]
     ) -> None:
         live = [held for held in part if held not in stale]
-        errors = await asyncio.gather(*[self._send_back(held, sent) for held in live])
-        moved = [held for held, error in zip(live, errors, strict=True) if not error]
+        results = await asyncio.gather(*[self._send_back(held, sent) for held in live])
+        moved = [held for held, error in zip(live, results, strict=True) if not error]
+        errors = [each for each in results if isinstance(each, BrokerError)]
+        self.refused += len(live) - len(moved) - len(errors)
         self.count += len(moved)
         self.already_retried += len(stale)
         self._found(moved)
         twice = " Those were sent, so another redrive would send them twice."
         await self._delete(scan, [*moved, *stale], twice)
-        for error in filter(None, errors):
+        for error in errors:
             raise self._stopped(error)
 
-    async def _send_back(self, held: InFlight, sent: set[Ending]) -> BrokerError | None:
-        services, queue = self._services, self._queue
+    async def _send_back(self, held: InFlight, sent: set[Ending]) -> SuishaError | None:
+        services, queue, job = self._services, self._queue, letters.job_in(held.delivery)
+        is_to_send = True
+        try:
+            if job and job.extras.needs and services.storage:
+                is_to_send = await Workflows(services).redrive(job, letters.next_generation(job))
+        except StoreError:  # The worker that receives it makes the same checks.
+            pass
+        except SuishaError as refusal:
+            log.warning("The dead letter of %s is not redriven. %s", job and job.id, refusal)
+            return refusal
         message = letters.revived(held.delivery, queue.address, services.clock.now())
-        if isinstance(result := await services.sender.send(queue.address, message), BrokerError):
+        result = is_to_send and await services.sender.send(queue.address, message)
+        if isinstance(result, BrokerError):
             return result
-        if services.storage and (job := letters.job_in(held.delivery)):
+        if services.storage and job:
             generation = letters.next_generation(job)
             services.storage.requeued(job.id, generation, queue.name, job.type)
             sent.add(Ending(job.id, generation - 1))

@@ -281,7 +281,10 @@ def _would(verb: str, tally: DeadTally) -> str:
 
 
 def _did(verb: str, tally: DeadTally) -> str:
-    return f"{verb} {tally.count:,}.{_caveat(tally, 'Removed')}"
+    refused = f" Left {tally.refused:,}, which their workflows cannot run again." * bool(
+        tally.refused
+    )
+    return f"{verb} {tally.count:,}.{refused}{_caveat(tally, 'Removed')}"
 
 
 def _retried(result: DeadTally | DeadListing, verb: str) -> str:

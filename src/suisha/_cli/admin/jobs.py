@@ -5,14 +5,17 @@ from typing import Annotated, Any
 
 import msgspec
 import typer
+from msgspec.structs import asdict
 
 from ..._core.errors import SuishaError
-from ..._core.records import JobRecord
+from ..._core.records import JobRecord, StepRecord
 from .. import loading, output
 from ..options import AppOption, Broker, Json, Yes
 
 cli = typer.Typer(
-    help="See, cancel and retry jobs. Needs a store.", no_args_is_help=True, rich_markup_mode=None
+    help="See, cancel, retry and signal jobs and workflows. Needs a store.",
+    no_args_is_help=True,
+    rich_markup_mode=None,
 )
 
 
@@ -54,14 +57,16 @@ def list_jobs(
 
 @cli.command()
 def show(id: str, json: Json = False, app: AppOption = None, broker: Broker = None) -> None:
-    """Show one job, with its attempts and their tracebacks."""
-    record = loading.load(app, broker, optional=True).admin.job(id.strip())
+    """Show one job, with its attempts and their tracebacks, or a workflow with its steps."""
+    admin = loading.load(app, broker, optional=True).admin
+    record = admin.job(id.strip())
     if record is None:
         raise SuishaError(f"The store has no record of {id!r}. It may have expired.")
+    steps = admin.steps(record.id) if record.is_workflow else []
     if json:
-        output.json(record)
+        output.json(asdict(record) | {"steps": steps} if record.is_workflow else record)
     else:
-        _describe(record)
+        _describe(record, steps)
 
 
 @cli.command()
@@ -95,13 +100,34 @@ def retry(id: str, app: AppOption = None, broker: Broker = None) -> None:
     output.line(f"{id} is queued.")
 
 
-def _describe(record: JobRecord) -> None:
+@cli.command()
+def signal(
+    workflow: Annotated[str, typer.Argument(metavar="ID")],
+    name: str,
+    value: Annotated[str, typer.Argument(metavar="[JSON]")] = "null",
+    id: Annotated[
+        str | None, typer.Option(metavar="KEY", help="Drop a repeat that has the same key.")
+    ] = None,
+    app: AppOption = None,
+    broker: Broker = None,
+) -> None:
+    """Send a signal to a workflow. It is kept until the workflow waits for it."""
+    from ..._admin import workflows
+
+    data = workflows.parsed(value)
+    loading.load(app, broker, optional=True).admin.signal(workflow.strip(), name, data, id=id)
+    output.line(f'Signal "{name}" is sent to {workflow}.')
+
+
+def _describe(record: JobRecord, steps: list[StepRecord]) -> None:
     progress = record.progress and f"{record.progress.fraction:.0%} {record.progress.note}"
     facts = {
         "id": record.id,
         "name": record.name,
         "queue": record.queue,
         "status": record.status,
+        "waits at": record.waiting_for,
+        "workflow": record.parent,
         "arguments": msgspec.json.encode(record.arguments).decode(),
         "caller": record.caller,
         "created": record.created_at,
@@ -113,11 +139,21 @@ def _describe(record: JobRecord) -> None:
     for name, fact in facts.items():
         if fact:
             output.line(f"{name:<11}{output.text(fact)}")
+    if steps:
+        typer.echo()
+        output.table(
+            ["STEP", "KIND", "STATUS", "DONE", "STARTED", "DUE", "ERROR"],
+            [
+                [s.name, s.kind, s.status, f"{s.done}/{s.total}", s.started_at, s.due_at, s.error]
+                for s in steps
+            ],
+        )
     for attempt in record.attempts:
         took = attempt.ended_at and (attempt.ended_at - attempt.started_at).total_seconds()
         typer.echo()
         output.line(
-            f"Attempt {attempt.number}: {attempt.outcome}, from {output.text(attempt.started_at)}"
+            f"{'Run' if record.is_workflow else 'Attempt'} {attempt.number}: {attempt.outcome}, "
+            f"from {output.text(attempt.started_at)}"
             f"{'' if took is None else f' for {took:.3f} s'}, on {attempt.worker}"
         )
         for line in (attempt.traceback or attempt.error or "").splitlines():

@@ -1,4 +1,4 @@
-"""Creates the store's schema, or brings it up to date. `N.sql` leads from version N - 1 to N."""
+"""Creates the store's schema, or brings it up to date."""
 
 from collections.abc import Sequence
 from importlib import resources
@@ -12,7 +12,9 @@ from .connection import BEGIN, connect
 from .errors import explained, later_version
 from .url import PostgresUrl
 
-VERSION = 1
+MIGRATIONS = [("1.sql", "1-workflows.sql")]
+"""`MIGRATIONS[n]` has the files that lead from version n to n + 1."""
+VERSION = len(MIGRATIONS)
 _OLDEST_SERVER = 13
 _GRANTS = """
     GRANT USAGE ON SCHEMA {schema} TO {role};
@@ -57,10 +59,24 @@ def _upgrade(db: psycopg.Connection[Any], url: PostgresUrl) -> int:
         # IF NOT EXISTS would need the right to create a schema even if this one is there.
         if not db.execute("SELECT 1 FROM pg_namespace WHERE nspname = %s", [url.schema]).fetchone():
             db.execute(SQL("CREATE SCHEMA {}").format(Identifier(url.schema)))
-        for version in range(found + 1, VERSION + 1):
-            db.execute(resources.files(__package__).joinpath(f"{version}.sql").read_bytes())
+        elif not found:
+            _check_empty(db, url)
+        for files in MIGRATIONS[found:]:
+            for name in files:
+                db.execute(resources.files(__package__).joinpath(name).read_bytes())
         db.execute("UPDATE store_version SET version = %s", [VERSION])
     return found
+
+
+def _check_empty(db: psycopg.Connection[Any], url: PostgresUrl) -> None:
+    """`--grant` opens every table of the schema, and the way to empty a store is to drop that."""
+    query = "SELECT tablename FROM pg_tables WHERE schemaname = %s LIMIT 1"
+    if (table := db.execute(query, [url.schema]).fetchone()) or url.schema == "public":
+        why = f"has the table {table[0]}" if table else "is for everyone's tables"
+        raise StoreError(
+            f"{url.shown} needs a schema of its own, and {url.schema} {why}. Name a new one with "
+            "?schema=, or leave that option out."
+        )
 
 
 def _check_server(db: psycopg.Connection[Any], url: PostgresUrl) -> None:

@@ -1,4 +1,4 @@
-"""The store in PostgreSQL. Each call runs one function of `1.sql`, in one round trip."""
+"""The store in PostgreSQL. Each call runs one function of the schema, in one round trip."""
 
 import asyncio
 import time
@@ -10,6 +10,7 @@ import msgspec
 
 from ..._core import io
 from ..protocol import NEVER, Answer, Need, Stored, Update
+from ..workflows import Arrival, Change, Header, Page, Query, Receipt
 from . import texts
 from .url import PostgresUrl
 
@@ -93,6 +94,25 @@ class PostgresStore:
     async def serials(self, entries: Sequence[str]) -> list[int]:
         return [serial for serial, _ in await self._run("broadcasts", entries)]
 
+    async def read_workflows(self, queries: Sequence[Query]) -> list[Page]:
+        return msgspec.convert(await self._run("read_workflows", queries), list[Page])
+
+    async def change_workflows(self, changes: Sequence[Change]) -> list[Receipt]:
+        return self._receipts(await self._run("change_workflows", changes))
+
+    async def add_to_workflows(self, arrivals: Sequence[Arrival]) -> list[Receipt]:
+        return self._receipts(await self._run("add_to_workflows", arrivals))
+
+    async def claim_workflows(
+        self, now: float, until: float, most: int
+    ) -> list[tuple[str, Header]]:
+        claimed = await self._run("claim_workflows", now, until, most)
+        return msgspec.convert(claimed, list[tuple[str, Header]])
+
+    async def workflow_advice(self) -> list[str]:
+        """`advice` covers the settings on which they depend."""
+        return []
+
     async def advice(self) -> list[str]:
         return await (self._client or await self._load()).advice()
 
@@ -102,6 +122,11 @@ class PostgresStore:
     async def close(self) -> None:
         if self._client:
             self._client.close()
+
+    def _receipts(self, reply: Any) -> list[Receipt]:
+        receipts = msgspec.convert(reply, list[Receipt])
+        self.writes += any(each.is_applied for each in receipts)
+        return receipts
 
     async def _change(self, function: str, rows: int, *arguments: object) -> Any:
         """Run a function that adds up to that many rows which expire.

@@ -4,6 +4,7 @@ import contextlib
 import inspect
 from collections.abc import Callable
 from functools import cached_property
+from types import NoneType
 from typing import Any
 
 import msgspec
@@ -49,6 +50,20 @@ class Results:
     def read(self, json: str, notes: Any) -> Any:
         return restored(self._decode(json), notes, self._rebuild)
 
+    def write_exactly(self, value: Any) -> tuple[str, Any]:
+        """Is like `write`, but also raises unless `read_exactly` would give the value back."""
+        if value is None and self._annotation in (Any, NoneType):
+            return "null", None
+        json, notes = self.write(value)
+        arrived = self.read_exactly(json, notes)
+        if self._annotation is Any:
+            fidelity.notes_on(value, arrived, "the result")
+        return json, notes
+
+    def read_exactly(self, json: str, notes: Any) -> Any:
+        """Raises one of `BAD_VALUE` if the JSON does not fit the annotation."""
+        return restored(self._codec.decode(json), notes, self._rebuild)
+
     def aliases(self) -> list[set[str]]:
         return annotations.aliases(self._annotation, WHOLE_RESULT)
 
@@ -82,7 +97,12 @@ class Results:
 
     @cached_property
     def _annotation(self) -> Any:
-        returned = inspect.signature(self._function).return_annotation
+        if isinstance(self._function, type):
+            return self._function
+        try:
+            returned = inspect.signature(self._function).return_annotation
+        except ValueError:  # It is written in C.
+            return Any
         parameter = inspect.Parameter("it", inspect.Parameter.KEYWORD_ONLY, annotation=returned)
         with (
             contextlib.suppress(*BAD_VALUE),

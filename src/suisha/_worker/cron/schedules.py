@@ -88,7 +88,8 @@ class Schedule:
             return bool(answer.done)
         id, name = id_of_tick(self.job, self._address, tick), self.job.name
         due, order = envelope.moment(tick), (self.key, id) if sqs.is_fifo(self._address) else ()
-        extras = envelope.Extras(due=due, tick=due)
+        version = envelope.WITH_NEEDS if self.job.needs else envelope.VERSION
+        extras = envelope.Extras(version, due, tick=due, needs=self.job.needs)
         message = job_message(id, name, "{}", "cron", self._clock.now(), extras, *order)
         self.is_sending = True
         result = await self._sender.send(self._address, message)

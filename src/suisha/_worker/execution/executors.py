@@ -12,7 +12,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 from ..._core.specs import HandlerSpec, Plan, Wrapper
 from ..call import Call, Result
@@ -25,6 +25,18 @@ ForeignExecutor = Callable[[Call, ActiveCalls, Shutdown], Result]
 
 _LONGEST_EAGER_SPELL = 0.001
 """Seconds after which tasks wait for their turn, so that the rest of the loop is not starved."""
+
+
+class Driver(Protocol):
+    """Runs a call in parts, and has the runner wrap each part as it would a handler."""
+
+    def run(
+        self, call: Call, runner: Runner, active: ActiveCalls, shutdown: Shutdown
+    ) -> Result: ...
+
+    async def arun(
+        self, call: Call, runner: Runner, active: ActiveCalls, shutdown: Shutdown
+    ) -> Result: ...
 
 
 def pool_for(plan: Plan) -> Callable[[], ProcessPool] | None:
@@ -48,7 +60,6 @@ class Executors:
         self._runner = Runner(middleware, host.loop, active, shutdown)
         self._waiting: deque[Coroutine[Any, Any, None]] = deque()
         self._is_starting = False
-        self.arun: Callable[[Call], Awaitable[Result]] = self._runner.arun
 
     def uses_loop(self, handler: HandlerSpec) -> bool:
         return handler.is_async and not (handler.home and self._host.processes)
@@ -57,8 +68,17 @@ class Executors:
         """For a handler that does not use the loop. It blocks until the call has ended."""
         if call.handler.home and self._host.processes:
             return self._host.processes.run(call, self._active, self._shutdown)
+        driver: Driver | None = call.handler.driver
+        if driver:
+            return driver.run(call, self._runner, self._active, self._shutdown)
         foreign: ForeignExecutor | None = call.handler.executor
         return foreign(call, self._active, self._shutdown) if foreign else self._runner.run(call)
+
+    def arun(self, call: Call) -> Awaitable[Result]:
+        driver: Driver | None = call.handler.driver
+        if driver:
+            return driver.arun(call, self._runner, self._active, self._shutdown)
+        return self._runner.arun(call)
 
     def start_on_thread(self, work: Callable[[], None], threads: int) -> None:
         """The pool grows to that many threads, if it has fewer."""

@@ -4,7 +4,8 @@ It works on the handler's own thread, because printing an error or encoding a re
 """
 
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -13,13 +14,15 @@ from ..._core.outage import chance
 from ..._core.outcomes import DONE, Outcome
 from ..._telemetry.logs import users_traceback
 from ..._wire import redaction, text
+from ..._wire.values import codec
 from ..call import Call, Input, Result
-from ..inflight import InFlight, RunReport
+from ..inflight import InFlight, RunReport, Saved
 from .failures import RecentFailures
 from .outcomes import decide, ending_of
 
 Conclusion = tuple[InFlight, Outcome, RunReport]
 
+MAX_SAVED = 2**20
 _MAX_RESULT = 65_536
 
 
@@ -31,6 +34,10 @@ def conclude(
     if not first.records and ending_of(result) is DONE:  # The usual case: a job succeeded.
         if result.value is not None and keeps_results:
             report = _with_value(report, first.held, result.value)
+            if (job := first.held.job) and (job.extras.parent or call.handler.driver):
+                assert call.handler.save_result
+                saved = to_save(call.handler.save_result, result.value, first.held.scrub)
+                report = replace(report, saved=saved)
         return [(first.held, DONE, report)]
     if (names := call.handler.redact) and len(call.inputs) > 1:
         each = (redaction.redact(one.held.arguments, names) for one in call.inputs)
@@ -39,6 +46,26 @@ def conclude(
     if type(result.ending) is not Outcome:
         failures.add(result.ending)  # type: ignore[arg-type]
     return _with_traces(decided, report)
+
+
+def to_save(
+    write: Callable[[Any], tuple[str, Any]], value: object, scrub: Callable[[str], str]
+) -> Saved:
+    """Returns a result as a workflow keeps it, or the reason that it cannot."""
+    try:
+        json, notes = write(value)
+    except Exception as error:
+        why = scrub(codec.explain(error))[:300]
+        return Saved(
+            problem=f"Its result cannot be saved: {why}. A result must fit its function's return "
+            "annotation, or without one be plain JSON."
+        )
+    if len(json) > MAX_SAVED // 4 and (size := len(json.encode())) > MAX_SAVED:
+        return Saved(
+            problem=f"Its result is {size:,} bytes of JSON, and the limit is {MAX_SAVED:,}. Store "
+            "the data elsewhere, and return its key."
+        )
+    return Saved(json, notes)
 
 
 def outcome_of(message: Input, result: Result) -> Outcome:

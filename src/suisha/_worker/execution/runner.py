@@ -24,7 +24,7 @@ class _StoppedEarly(Exception):
 
 
 class Runner:
-    """Neither method raises: whatever the handler raises is in the result.
+    """Neither `run` nor `arun` raises: whatever the handler raises is in the result.
 
     Both collect the values that the call's functions return in a list, whose length then tells how
     many had finished when one of them raised.
@@ -50,12 +50,7 @@ class Runner:
         values: list[object] = []
         try:
             if self._sync_middleware:
-                with ExitStack() as stack:
-                    for wrapper in self._sync_middleware:
-                        middleware.enter(stack, wrapper, context)
-                        forks.exit_if_forked(self._fork_depth)
-                    self._call_each(context, values)
-                forks.exit_if_forked(self._fork_depth)
+                self.call(context, values)
             else:
                 self._call_each(context, values)
         except BaseException as error:
@@ -68,8 +63,7 @@ class Runner:
         values: list[object] = []
         try:
             if call.handler.timeout or self._middleware:
-                await self._wrapped(context, call.functions, self._middleware, values)
-                forks.exit_if_forked(self._fork_depth)
+                await self.acall(context, values)
             else:
                 await self._await_each(context, call.functions, values)
         except asyncio.CancelledError as error:
@@ -82,6 +76,20 @@ class Runner:
         except BaseException as error:
             return self._failed(context, error, values)
         return self._active.end(context, DONE, values)
+
+    def call(self, context: Context, values: list[object]) -> None:
+        """Calls the context's sync functions inside the middleware, and raises what they raise."""
+        with ExitStack() as stack:
+            for wrapper in self._sync_middleware:
+                middleware.enter(stack, wrapper, context)
+                forks.exit_if_forked(self._fork_depth)
+            self._call_each(context, values)
+        forks.exit_if_forked(self._fork_depth)
+
+    async def acall(self, context: Context, values: list[object]) -> None:
+        """Does the same for async functions."""
+        await self._wrapped(context, context._call.functions, self._middleware, values)
+        forks.exit_if_forked(self._fork_depth)
 
     def _failed(self, context: Context, error: BaseException, values: list[object]) -> Result:
         forks.exit_if_forked(self._fork_depth, error)

@@ -115,7 +115,14 @@ class Engine(abc.ABC):
             leases=leases,
             attempts=attempts,
             lookups=Lookups(services.sender.payloads, services.storage, plan.retry, clock),
-            router=Router(queue, plan, *broadcasts, clock.now, gives_up=screens and bool(target)),
+            router=Router(
+                queue,
+                plan,
+                *broadcasts,
+                services.features,
+                clock.now,
+                gives_up=screens and bool(target),
+            ),
             settler=Settler(
                 queue,
                 info=info,

@@ -56,7 +56,7 @@ def dead_letter(
     """Returns the forms of a dead letter. The last is the message as it came, which fits wherever
     the original did."""
     plain = _unchanged(held)
-    if held.job and not held.job.is_foreign and held.job.extras.v <= envelope.VERSION:
+    if held.job and not held.job.is_foreign and held.job.extras.v <= envelope.WITH_NEEDS:
         keys = {"status": "queued", "retry_count": 0}
         cleared = dict.fromkeys(("due", "waiting_since", "limited_since"))
         extras = {"generation": held.job.extras.generation + 1, **cleared}

@@ -147,8 +147,10 @@ class Pipeline:
         for held in messages:
             if held.outcome:
                 self._settler.settle(held)
-            elif held.job and held.job.suisha and self._lookups.is_retry_by_hand(held):
-                self._look_up("check an earlier run", [held], self._check_earlier_run(held))
+            elif held.features or (
+                held.job and held.job.suisha and self._lookups.is_retry_by_hand(held)
+            ):
+                self._look_up("admit", [held], self._admit(held))
             else:
                 runnable.append(held)
         self._sink.offer(runnable)
@@ -181,8 +183,12 @@ class Pipeline:
         else:
             self._route([held])
 
-    async def _check_earlier_run(self, held: InFlight) -> None:
-        await self._lookups.check_earlier_run(held)
+    async def _admit(self, held: InFlight) -> None:
+        if self._lookups.is_retry_by_hand(held):
+            await self._lookups.check_earlier_run(held)
+        for feature in held.features:
+            if not held.outcome:
+                await feature.admit(held)
         if held.outcome:
             self.take_back([held])
         elif self._is_halted():

@@ -8,8 +8,10 @@ from ..._core.errors import ArgumentError, SuishaError
 from ..._core.outcomes import Kind, Outcome
 from ..._core.specs import HandlerSpec, Plan, QueueSpec
 from ..._core.sqs import TIME_SLACK
+from ..._telemetry.logs import one_line
 from ..._wire import attributes, envelope
 from ..._wire.envelope import Envelope
+from ..features import Features
 from ..inflight import InFlight
 from . import attempts
 
@@ -23,12 +25,14 @@ class Router:
         plan: Plan,
         cancelled: Container[str],
         superseded: Container[str],
+        features: Features,
         now: Callable[[], float],
         *,
         gives_up: bool,
     ) -> None:
         """With `gives_up`, it dead-letters a message that seems to kill its workers."""
         self._jobs = plan.jobs
+        self._features = features
         self._now = now
         self._gives_up = gives_up
         self._superseded = superseded
@@ -81,7 +85,7 @@ class Router:
         held.handler = handler if handler and job.is_foreign == bool(handler.executor) else None
         if self._superseded and held.copy_key() in self._superseded:
             held.outcome = outcomes.SUPERSEDED
-        elif job.suisha and (outcome := self._not_yet(held, job)):
+        elif (job.suisha or (handler and handler.needs)) and (outcome := self._not_yet(held, job)):
             held.outcome = outcome
         elif held.handler is None:
             held.outcome = unknown(held, self._no_handler(job), self._now())
@@ -94,8 +98,14 @@ class Router:
 
     def _not_yet(self, held: InFlight, job: Envelope) -> Outcome | None:
         extras, now = job.extras, self._now()
-        if extras.v > envelope.VERSION:
+        if extras.v > envelope.WITH_NEEDS:
             return unknown(held, f"The job has format {extras.v}, which needs a newer Suisha.", now)
+        needs = dict.fromkeys([*(held.handler.needs if held.handler else ()), *extras.needs])
+        features = list(map(self._features, needs))
+        if None in features:
+            lacking = one_line(list(needs)[features.index(None)], 100)
+            return unknown(held, f'The job needs "{lacking}": a store, or a newer Suisha.', now)
+        held.features = features
         if extras.due and (wait := extras.due.timestamp() - now) > TIME_SLACK:
             return Outcome(Kind.EARLY, wait)
         return None

@@ -14,7 +14,7 @@ from ..._core.batcher import PATIENCE
 from ..._core.clock import Clock
 from ..._core.errors import BrokerError, StoreError
 from ..._core.outage import Outage, log
-from ..._core.outcomes import DONE, QUEUES_OWN, SUPERSEDED, Kind, Outcome
+from ..._core.outcomes import DONE, QUEUES_OWN, REDUNDANT, SUPERSEDED, Kind, Outcome
 from ..._core.retry import Retry
 from ..._core.specs import QueueSpec
 from ..._core.sqs import Outgoing, QueueInfo
@@ -74,7 +74,7 @@ class Settler:
         self.moving = 0
 
     def settle(self, held: InFlight) -> None:
-        if held.outcome is DONE and not held.unique:
+        if held.outcome is DONE and not (held.unique or held.features):
             self._reporter.success(held)
             self._leases.delete(held)
         else:
@@ -105,8 +105,18 @@ class Settler:
 
         Returns None if the message may now be deleted, or else how long it is to stay hidden.
         """
+        for feature in held.features:
+            await feature.before_settling(held)
+        wait = await self._move(held)
+        for feature in held.features:
+            await feature.after_settling(held, wait is None)
+        return wait
+
+    async def _move(self, held: InFlight) -> float | None:
         outcome = held.outcome
         assert outcome is not None
+        if outcome is REDUNDANT:
+            return None
         if self._storage:
             await self._storage.keep_unique(held.id, held.unique, outcome.delay)
         wait = await self._carry_out(held, outcome)

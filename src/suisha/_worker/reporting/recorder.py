@@ -59,7 +59,7 @@ class Recorder:
         if not journal.has_room() or len(held.id) > entries.MAX_ID:
             return
         detail = Detail(None, run.progress, run.result, run.no_result, exact=run.result_notes)
-        trace = run.trace
+        detail.waiting_for, trace = run.waiting_for, run.trace
         if outcome:
             detail.error = outcome.reason and cut(held.scrub(outcome.reason), entries.MAX_ERROR)
             detail.due = now + outcome.delay if outcome.delay else None
@@ -73,9 +73,9 @@ class Recorder:
         update = Update(
             held.id,
             entries.bucket(status, held.queue, held.name),
-            entries.rank(status, job.extras.generation if job else 0, held.attempt),
+            entries.rank(status, job.extras.generation if job else 0, held.rank),
             entries.microseconds(now),
-            journal.keep.life(status),
+            journal.keep.life(status, held.name),
             _head(held),
             entries.dump(detail),
         )
@@ -84,7 +84,15 @@ class Recorder:
         elif run.began:
             ended = None if run.duration is None else run.began + run.duration
             update.attempt = entries.dump(
-                AttemptEntry(held.attempt, run.began, self.id, ended, status, detail.error, trace)
+                AttemptEntry(
+                    held.wake or held.attempt,
+                    run.began,
+                    self.id,
+                    ended,
+                    status,
+                    detail.error,
+                    trace,
+                )
             )
             update.attempt_began = entries.microseconds(run.began)
             update.attempt_is_open = status == "processing"
@@ -163,7 +171,9 @@ def _head(held: InFlight) -> str:
         head.caller = cut(job.caller, entries.MAX_NOTE) if isinstance(job.caller, str) else ""
         head.unique, head.headers = job.extras.unique, job.extras.headers
         head.exact = job.extras.exact
-        head.altered = job.is_foreign or bool(delivery.attributes)
+        head.is_workflow = bool(held.handler and held.handler.driver)
+        head.altered = job.is_foreign or head.is_workflow or bool(delivery.attributes)
+        head.parent = job.extras.parent.place if job.extras.parent else None
     if held.handler:
         head.show(held.arguments, held.handler.redact)
     return entries.dump(head)

@@ -79,7 +79,7 @@ class Reporter:
             self._record(held, "success", outcome)
 
     def handled(self, held: InFlight, outcome: Outcome) -> None:
-        """Reports a retry or a failure that the message's own library has dealt with and logged."""
+        """Reports a wait or a failure that a workflow, or another library, has dealt with."""
         statuses: dict[Kind, Status] = {Kind.RETRY: "retrying", Kind.SNOOZE: "scheduled"}
         self._note(held, statuses.get(outcome.kind, "failed"), outcome)
 
@@ -155,7 +155,7 @@ class Reporter:
         if repeated and outcome.kind is Kind.RETRY:
             return
         of = ""
-        if handler and not handler.executor and held.run.duration is not None:
+        if handler and not (handler.executor or handler.driver) and held.run.duration is not None:
             most = handler.retry.attempts  # An attempt that is only estimated can lie beyond it.
             of = f" on attempt {held.attempt}{f' of {most}' * (held.attempt <= most)}"
         trace = None if repeated else users_traceback(outcome.error)

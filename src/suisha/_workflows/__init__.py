@@ -1,0 +1,1 @@
+"""Durable workflows. docs/architecture.md shows how the parts fit together."""

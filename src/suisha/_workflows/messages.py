@@ -1,0 +1,63 @@
+"""Builds the messages of a workflow's wake-ups, and of its children."""
+
+import hashlib
+import uuid
+
+from .._core.sqs import Outgoing
+from .._producer.jobs import job_message
+from .._wire import envelope
+from .._wire.envelope import CHILD, WITH_NEEDS, WORKFLOW, Envelope, Extras, Parent
+from .state import Child
+
+_UNTIL_WORKERS_HAVE_HEARD = 1
+"""A child that runs again may have been cancelled, and a worker that thought so would drop it."""
+
+
+def derived_id(workflow: str, *parts: object) -> str:
+    """Returns a UUID that is the same whenever it is worked out."""
+    digest = hashlib.sha256("\n".join(map(str, (workflow, *parts))).encode()).digest()
+    return str(uuid.UUID(bytes=digest[:16], version=5))
+
+
+def child_id(parent: Parent) -> str:
+    return derived_id(*parent.place)
+
+
+def generation_of(parent: Parent) -> int:
+    """A child's dead letter has the next generation, so its next round takes the one after."""
+    return 2 * parent.round.number
+
+
+def wake_body(job: Envelope, body: str, now: float, generation: int) -> str:
+    """Returns the workflow's own message, less what only described its last trip."""
+    needs = list(dict.fromkeys([WORKFLOW, *job.extras.needs]))
+    cleared = dict.fromkeys(("due", "error", "waiting_since", "limited_since"))
+    keys = {"status": "queued", "retry_count": 0}
+    return job.rewritten(
+        body, now, keys, v=WITH_NEEDS, needs=needs, wake=True, generation=generation, **cleared
+    )
+
+
+def wake(body: str, tenant: str, delay: int) -> Outgoing:
+    """It has no trace header. So Lambda, which stops a chain of about 16 calls, sees no chain."""
+    return Outgoing(body, envelope.NEEDS_ATTRIBUTES, delay, tenant or None)
+
+
+def wait_of(parent: Parent, child: Child, now: float) -> float:
+    least = _UNTIL_WORKERS_HAVE_HEARD if parent.round.number else 0
+    return max(child.delay, child.at - now, least)
+
+
+def child_message(parent: Parent, child: Child, id: str, now: float) -> Outgoing:
+    wait = wait_of(parent, child, now)
+    extras = Extras(
+        WITH_NEEDS,
+        envelope.moment(now + wait) if wait else None,
+        generation_of(parent),
+        child.headers,
+        trace=child.trace,
+        exact=child.exact,
+        needs=(WORKFLOW, CHILD) if child.is_workflow else (CHILD,),
+        parent=parent,
+    )
+    return job_message(id, child.name, child.payload, child.caller, now, extras, child.tenant)

@@ -1,0 +1,118 @@
+"""Sweeps the index: it wakes the workflows that are owed a run, and looks for vanished children."""
+
+import logging
+from collections.abc import Sequence
+
+from .._core.errors import BrokerError
+from .._stores.workflows import Arrival, Change, Header, Query
+from .._wire.envelope import Parent, Round
+from . import decisions, messages, rounds, state, waking
+from .ports import Ports, Sighting
+from .state import Child, Slot, State, state_in
+
+log = logging.getLogger("suisha")
+
+MOST = 200
+_CLAIM = 20
+"""If a sweeper dies, another takes what it had claimed after this many seconds."""
+_AT_ONCE = 200
+_COUNTS_LAG = 50
+"""The seconds for which SQS may count a queue as empty after a send."""
+_OVERDUE_AFTER = 6
+"""A workflow has waited for about an hour by this check."""
+_VANISHED = (
+    "Its message vanished twice without a result. Its queue was purged, retention ended, or a "
+    "redrive policy moved it to the dead-letter queue."
+)
+
+
+async def sweep(ports: Ports) -> tuple[int, BrokerError | None]:
+    """Returns how many were due, and the first send that failed. It raises `StoreError`."""
+    due = await ports.claim(ports.now() + _CLAIM, MOST)
+    errors = await ports.together(_attend(ports, id, header) for id, header in due)
+    return len(due), next(filter(None, errors), None)
+
+
+async def _attend(ports: Ports, id: str, header: Header) -> BrokerError | None:
+    found = state_in(header)
+    if found and found.round and not decisions.is_owed(header, found, ports.now()):
+        return await _check(ports, id, header, found, found.round)
+    return await waking.wake_if_owed(ports, id, header)
+
+
+async def _check(
+    ports: Ports, id: str, header: Header, found: State, round: Round
+) -> BrokerError | None:
+    """It goes on to the next children only while it finds some that are missing."""
+    unfinished, gone_before = await rounds.unfinished(ports, id, round), dict[str, float]()
+    if unfinished and header.sweeps >= _OVERDUE_AFTER:
+        log.warning(
+            'Workflow %s %s has long been waiting at step "%s", for %d jobs such as %s.',
+            *(found.name, id, round.step, len(unfinished), messages.child_id(unfinished[0][0])),
+        )
+    for start in range(0, len(unfinished), _AT_ONCE):
+        some = unfinished[start : start + _AT_ONCE]
+        for queue in {child.queue for _, child in some} - gone_before.keys():
+            gone_before[queue] = ports.now() - await ports.longest_stay(queue)
+        seen = await ports.sightings([messages.child_id(parent) for parent, _ in some])
+        missing = await ports.together(
+            _look_for(ports, parent, child, sighting, gone_before[child.queue], found.since)
+            for (parent, child), sighting in zip(some, seen, strict=True)
+        )
+        if error := next((each for each in missing if isinstance(each, BrokerError)), None):
+            return error
+        if not any(missing):
+            break
+    due = decisions.next_check(header.sweeps, ports.now())
+    await ports.change(Change(id, header.fence, header.arrivals, due=due))
+    return None
+
+
+async def _look_for(
+    ports: Ports,
+    parent: Parent,
+    child: Child,
+    seen: Sighting | None,
+    gone_before: float,
+    since: float,
+) -> bool | BrokerError:
+    """Returns whether the child is missing. One that only seems so is first sent again.
+
+    Its queue holds no message that was sent before the time `gone_before`.
+    """
+    id, doubts, key = messages.child_id(parent), state.doubts(parent.round), str(parent.slot)
+    if child.is_workflow and (own := (await ports.read(Query(id))).header) and own.is_open:
+        return False
+    if seen and _has_ended_badly(seen, parent):  # By a purge, or by a worker that is too old.
+        return await _give_up(ports, parent, child, seen.error or "It was cancelled.")
+    resent: Sequence[str] = (await ports.read(Query(parent.id, doubts, key=key))).values
+    last_sign = max(since, seen.time if seen else 0, *map(float, resent))
+    if last_sign + _COUNTS_LAG > gone_before or await _is_filled(ports, parent):
+        return False
+    if resent:
+        return await _give_up(ports, parent, child, _VANISHED)
+    log.warning(
+        "%s %s of workflow %s seems to have vanished, so it is sent again.",
+        child.name,
+        id,
+        parent.id,
+    )
+    if error := await ports.send_children([(parent, child)]):
+        return error
+    await ports.add(Arrival(parent.id, doubts, key, str(ports.now()), 0, 0, 2**53))
+    return True
+
+
+def _has_ended_badly(seen: Sighting, parent: Parent) -> bool:
+    is_current = seen.generation >= messages.generation_of(parent)
+    return is_current and seen.status in ("failed", "cancelled")
+
+
+async def _is_filled(ports: Ports, parent: Parent) -> bool:
+    query = Query(parent.id, state.slots(parent.round), key=str(parent.slot))
+    return bool((await ports.read(query)).values)
+
+
+async def _give_up(ports: Ports, parent: Parent, child: Child, why: str) -> bool | BrokerError:
+    receipt = await rounds.fill(ports, parent, Slot(child.index, child.name, "failed", error=why))
+    return await rounds.follow_up(ports, parent, receipt, releases=receipt.is_applied) or True

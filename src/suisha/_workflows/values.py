@@ -1,0 +1,105 @@
+"""The types of what a workflow saves: its steps' results, and signals."""
+
+import functools
+import inspect
+import weakref
+from collections.abc import Callable
+from typing import Any, ClassVar, Generic, TypeVar, overload
+
+from .._core.errors import ArgumentError, ConfigError
+from .._wire.values import codec, fidelity
+from .._wire.values.codec import BAD_VALUE
+from .._wire.values.restoring import restored
+from .._wire.values.results import Results
+from .._worker.execution.reports import MAX_SAVED
+from .._worker.inflight import Saved
+from .history import is_name
+from .state import MAX_NAME
+
+T = TypeVar("T")
+
+_MOST_REMEMBERED = 1024
+_results: dict[object, Results] = {}
+
+
+class Signal(Generic[T]):
+    """Something that a workflow can wait for: a name, and the type of the value that comes with it.
+
+    For example: `reviewed = Signal("reviewed", Review)`. With no type, it carries None.
+    """
+
+    _declared: ClassVar["weakref.WeakSet[Signal[Any]]"] = weakref.WeakSet()
+
+    @overload
+    def __init__(self: "Signal[None]", name: str, /) -> None: ...
+
+    @overload
+    def __init__(self, name: str, of: type[T], /) -> None: ...
+
+    @overload
+    def __init__(self: "Signal[Any]", name: str, of: object, /) -> None: ...
+
+    def __init__(self, name: str, of: object = None, /) -> None:
+        if not is_name(name):
+            raise ConfigError(f"A signal's name is 1 to {MAX_NAME} printable characters: {name!r}.")
+        self.name = name
+        try:
+            self._codec = codec.for_type(type(None) if of is None else of, round_trip=True)
+        except (ConfigError, NameError) as error:
+            raise ConfigError(f'Signal "{name}" cannot carry {of!r}. {error}') from None
+        self._declared.add(self)
+
+    def __repr__(self) -> str:
+        return f"<Signal {self.name}>"
+
+    def _write(self, value: object, workflow: str) -> Saved:
+        """The value is also read back, so that one which a worker would misread fails here."""
+        try:
+            json = self._codec.encode(value).decode()
+            return checked_size(
+                Saved(json, fidelity.notes_on(value, self._codec.decode(json), "it")), self.name
+            )
+        except ArgumentError:
+            raise
+        except BAD_VALUE as error:
+            raise self._misfit(error, workflow) from None
+
+    def _read(self, saved: Saved) -> T:
+        value: T = restored(self._codec.decode(saved.json), saved.notes)
+        return value
+
+    def _misfit(self, error: Exception, workflow: str) -> ArgumentError:
+        return ArgumentError(
+            f'Signal "{self.name}" was not sent to workflow {workflow}, since its value is of the '
+            f"wrong type: {codec.explain(error)}."
+        )
+
+
+def checked_size(saved: Saved, name: str) -> Saved:
+    if (size := len(saved.json.encode())) > MAX_SAVED:
+        raise ArgumentError(
+            f'Signal "{name}" is {size:,} bytes of JSON and the limit is {MAX_SAVED:,}, so it was '
+            "not sent. Store the data elsewhere, and send its key."
+        )
+    return saved
+
+
+def innermost(function: Callable[..., Any]) -> Any:
+    """Returns the function that a partial, a decorator, a job or a method stands for."""
+    while isinstance(function, functools.partial):
+        function = function.func
+    function = inspect.unwrap(function)
+    return getattr(function, "__func__", function)
+
+
+def results_of(function: Callable[..., Any]) -> Results:
+    """A step's function is often made anew on each run, so what is remembered is its code."""
+    inner = innermost(function)
+    if not inspect.isfunction(inner):
+        return Results(inner)
+    key = id(inner.__code__), repr(inner.__annotations__.get("return"))
+    if not (results := _results.get(key)):
+        if len(_results) >= _MOST_REMEMBERED:
+            _results.clear()
+        results = _results[key] = Results(inner)
+    return results

@@ -1,0 +1,1 @@
+"""A seeded simulator that drives the real workflow code through crashes and races."""
