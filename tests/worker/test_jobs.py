@@ -230,7 +230,7 @@ def test_a_delay_outlasts_the_visibility_timeout_and_a_restart(lab, app):
 
 @pytest.mark.parametrize(
     "body",
-    [job_body("brand_new"), job_body("known", extra=1), job_body("known", {"suisha": {"v": 2}})],
+    [job_body("brand_new"), job_body("known", extra=1), job_body("known", {"suisha": {"v": 3}})],
     ids=["name", "argument", "format"],
 )
 def test_what_no_worker_knows_waits_an_hour_then_dies_with_the_reason(local, clock, body, caplog):
