@@ -5,8 +5,11 @@ README.md shows how to run it, and how to kill it halfway.
 
 import time
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from pathlib import Path
+from typing import Annotated
+
+from msgspec import Meta
 
 from suisha import App, Flow, Signal
 
@@ -17,7 +20,7 @@ app.queue("documents", visibility=5)  # So that what a killed worker held comes 
 @dataclass
 class Review:
     approved: bool
-    publish_at: datetime | None = None
+    publish_at: Annotated[datetime, Meta(tz=True)] | None = None  # A time must name its zone.
 
 
 reviewed = Signal("reviewed", Review)
@@ -57,5 +60,6 @@ def publish(flow: Flow, document: str, pages: int = 500) -> str | None:
     review = flow.wait("review", reviewed, timeout=timedelta(days=3))
     if not review.approved:
         return None
-    flow.sleep("embargo", review.publish_at or datetime.now(UTC))
+    if review.publish_at:
+        flow.sleep("embargo", review.publish_at)
     return flow.call("upload", upload.prepare(draft))

@@ -15,7 +15,9 @@ from suisha import (
     ConfigError,
     EnqueueError,
     Flow,
+    Reject,
     Signal,
+    StepFailed,
     SuishaError,
 )
 from suisha._workflows import history, lease, rounds
@@ -38,6 +40,12 @@ def swallow(flow):
         flow.sleep("it", 5)
 
 
+def loop_that_catches(flow):
+    for _ in itertools.count():
+        with contextlib.suppress(Exception):
+            flow.step("it", mistyped)
+
+
 def on_a_thread(flow):
     def call():
         with contextlib.suppress(SuishaError):
@@ -49,8 +57,9 @@ def on_a_thread(flow):
 
 MISTAKES = {
     "used twice": lambda flow, job: [flow.step("it", int) for _ in range(2)],
-    "cannot be saved: .* Point .* plain JSON": lambda flow, job: flow.step("it", lambda: Point(1)),
+    "cannot be saved: .* Point, .* plain JSON": lambda flow, job: flow.step("it", lambda: Point(1)),
     "cannot be saved: Expected `int`": lambda flow, job: flow.step("it", mistyped),
+    "Expected `int`, got `str`": lambda flow, job: loop_that_catches(flow),
     "cannot be saved: object cannot": lambda flow, job: flow.step("it", lambda: object()),
     "cannot be saved: nan": lambda flow, job: flow.step("it", lambda: float("nan")),
     "the limit is 1,048,576": lambda flow, job: flow.step("it", lambda: "x" * 2**20),
@@ -227,3 +236,42 @@ def test_a_missing_store_is_named(lab):
         with pytest.raises(ConfigError, match='Workflow "w" needs a store'):
             use()
     assert "w cannot run without" in app.admin.doctor()[-1].text
+
+
+def test_errors_do_not_show_secrets(app, h):
+    @app.job
+    def log_in(word: str) -> None:
+        raise Reject(f"{word} is wrong.")
+
+    @app.workflow(redact=["token"])
+    def secretive(flow, token: str):
+        with contextlib.suppress(StepFailed):
+            flow.call("child", log_in.prepare(token))
+        flow.step("it", lambda: Point("SECRET-2"))
+
+    handle = secretive.enqueue("SECRET-1")
+    h.run(raises=False)
+    shown = f"{handle.steps()} {app.admin.job(handle.id).error}"
+    assert ("[redacted] is wrong" in shown, "type is Point" in shown) == (True, True)
+    assert "SECRET" not in shown
+
+
+def test_a_child_that_returns_none_for_an_int_is_blamed(app, h):
+    @app.job
+    def count() -> int:
+        pass
+
+    app.workflow(name="w")(lambda flow: flow.call("it", count.prepare())).enqueue()
+    with pytest.raises(SuishaError, match=r"has succeeded\. Its result cannot be saved"):
+        h.run()
+
+
+def test_a_loop_that_catches_everything_is_reported(app, h, caplog):
+    @app.workflow
+    def endless(flow):
+        while "is in an endless loop" not in "".join(caplog.messages):
+            swallow(flow)
+
+    endless.enqueue()
+    with pytest.raises(SuishaError, match="caught the exception"):
+        h.run()

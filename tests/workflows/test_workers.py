@@ -13,8 +13,9 @@ import sqlalchemy
 import suisha.sqlalchemy
 from lambdalab import RuntimeApi, sqs_event
 from redislab import Redis
-from suisha import App, EnqueueError, Flow, JobFailed, Signal, current
+from suisha import App, EnqueueError, Flow, JobFailed, Signal, SuishaError, current
 from suisha._stores.workflows import Query
+from suisha._workflows import decisions
 from tests.stores.helpers import store_of
 from tests.support import depth, logged, wait_for, working
 
@@ -99,8 +100,8 @@ def test_a_shutdown_stops_between_steps(local):
     assert (runs, handle.status()) == ([0, 1, 2, 3], "success")
 
 
-@pytest.mark.parametrize("is_async", [False, True])
-def test_a_slow_step_is_shown_and_is_stopped_by_a_cancel(local, is_async):
+@pytest.mark.parametrize("kind", ["sync", "async", "async step", "sync step"])
+def test_a_slow_step_is_shown_and_is_stopped_by_a_cancel(local, kind):
     ended = threading.Event()
 
     def spin():
@@ -114,11 +115,13 @@ def test_a_slow_step_is_shown_and_is_stopped_by_a_cancel(local, is_async):
             ended.set()
 
     async def on_loop(flow):
-        await flow.astep("slow", hang)
+        await flow.astep("slow", hang if kind == "async" else spin)
 
-    handle = local.workflow(name="w")(
-        on_loop if is_async else lambda f: f.step("slow", spin)
-    ).enqueue()
+    def on_thread(flow):
+        flow.step("slow", spin if kind == "sync" else hang)
+
+    is_async = kind in ("async", "sync step")
+    handle = local.workflow(name="w")(on_loop if is_async else on_thread).enqueue()
     with working(local):
         assert [(s.name, s.status) for s in wait_for(handle.steps)] == [("slow", "processing")]
         assert handle.cancel() is True
@@ -326,3 +329,60 @@ def test_the_command_line_shows_and_signals(project):
     run("jobs", "signal", id, "reviewed", '{"ok": true}')
     run("drain")
     assert '"ok": true' in run("jobs", "show", id, "--json")
+
+
+def test_the_command_outlives_errors_in_and_between_steps(project):
+    project.write("""
+        from suisha import Retry, StepFailed
+
+        def ship():
+            note("ship")
+            raise OSError("No carrier.")
+
+        @app.workflow(retry=Retry(attempts=2, delay=0))
+        def fulfil(flow):
+            try:
+                flow.step("ship", ship)
+            except StepFailed:
+                flow.step("refund", note, "refund")
+            raise ValueError("Between.")
+    """)
+    env = {"SUISHA_BROKER": "local", "SUISHA_APP": "jobs:app"}
+    id = project.suisha("enqueue", "fulfil", **env).strip()
+    worker = project.worker(**env)
+    wait_for(lambda: "dead-lettered" in worker.output(), explain=worker.output)
+    assert project.notes() == [["ship"], ["ship"], ["refund"]]
+    assert "failed between steps on attempt 1 of 2" in worker.output()
+    assert "ValueError: Between." in project.suisha("jobs", "show", id, **env)
+    assert worker.poll() is None
+
+
+def test_a_sync_step_past_its_timeout_is_reported_as_stuck(local, caplog):
+    def hang():
+        wait_for(lambda: "is stuck" in caplog.text)
+
+    handle = local.workflow(name="w", timeout=0.01)(lambda flow: flow.step("it", hang)).enqueue()
+    with working(local):
+        handle.result(timeout=60)
+    assert f"w {handle.id}" in next(line for line in caplog.messages if "is stuck" in line)
+
+
+@pytest.mark.slow
+def test_a_step_that_fits_in_no_drain_fails_its_workflow(local, monkeypatch):
+    monkeypatch.setattr(decisions, "MOST_LAPSES", 2)
+
+    @local.workflow
+    async def long(flow):
+        await flow.astep("endless", asyncio.sleep, 600)
+
+    handle = long.enqueue()
+    wait_for(lambda: local.drain(budget=3, margin=2).failed, timeout=60)
+    with pytest.raises(JobFailed, match='step "endless": 2 runs in a row ended inside one step'):
+        handle.result(timeout=1)
+
+
+def test_one_that_never_ran_is_not_retried(local):
+    handle = local.workflow(name="w")(lambda flow: None).enqueue()
+    assert handle.cancel()
+    with pytest.raises(SuishaError, match=r"it never ran, or has expired\. Enqueue a new one"):
+        local.admin.retry(handle.id)

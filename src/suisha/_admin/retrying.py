@@ -12,7 +12,7 @@ from .._core.sqs import Outgoing
 from .._producer.jobs import job_message
 from .._producer.sender import held_back
 from .._stores import entries
-from .._stores.broadcasts import CANCEL, SUPERSEDED
+from .._stores.broadcasts import CANCEL, SUPERSEDED, UNTIL_WORKERS_HAVE_HEARD
 from .._stores.entries import bucket_in
 from .._stores.protocol import Stored
 from .._stores.storage import UNIQUE_LIFE, Storage, succeeds
@@ -20,7 +20,7 @@ from .._wire import envelope, kombu
 from .claims import Claims, Ending, to_its_end
 from .dead_letters.actions import DeadLetters
 from .dead_letters.letters import Filter
-from .dead_letters.removing import UNTIL_WORKERS_HAVE_HEARD, Redrive, Sweep
+from .dead_letters.removing import Redrive, Sweep
 from .decoding import detail_in, head_in, is_cancelled_by_hand, record
 from .records import Records
 from .setup import Setup
@@ -60,13 +60,12 @@ class _Retrial:
         self._stopped_groups: set[str | None] = set()
 
     async def run(self, jobs: dict[str, Stored]) -> dict[str, str]:
-        if flows := {
-            id: s for id, s in jobs.items() if head_in(s).is_workflow or head_in(s).parent
-        }:
+        heads = {id: head_in(stored) for id, stored in jobs.items()}
+        if flows := {id: jobs[id] for id, h in heads.items() if h.is_workflow or h.parent}:
             await self._through_workflows(flows)
             jobs = {id: stored for id, stored in jobs.items() if id not in flows}
         # Oldest first, which keeps a FIFO group's order.
-        order = sorted(jobs, key=lambda id: head_in(jobs[id]).created)
+        order = sorted(jobs, key=lambda id: heads[id].created)
         whole = [id for id in order if _is_whole(jobs[id])]
         for first in range(0, len(whole), _AT_ONCE):
             part = {id: jobs[id] for id in whole[first : first + _AT_ONCE]}

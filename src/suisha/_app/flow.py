@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import partial
 from typing import Any, Literal, ParamSpec, TypeVar, overload
 
@@ -292,7 +292,8 @@ class Flow:
         if isinstance(until, datetime):
             moment = _checked(checks.moment, "until", until)
             return self._steps.sleep(lambda _: moment, entry)
-        seconds = _checked(checks.seconds, "until", until)
+        has_passed = isinstance(until, timedelta) and until < timedelta()
+        seconds = 0 if has_passed else _checked(checks.seconds, "until", until)
         return self._steps.sleep(lambda now: now + seconds, entry)
 
     def _wait(self, signal: Signal[Any], timeout: Duration | None, entry: Entry) -> Awaitable[Any]:

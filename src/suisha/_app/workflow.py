@@ -111,20 +111,16 @@ class Workflow(Job[P, R_co]):
 
         It raises `EnqueueError` if the store or the broker does not confirm it.
         """
-        return self._expected(super().enqueue(*args, **kwargs))
+        return cast("WorkflowHandle[R_co]", super().enqueue(*args, **kwargs))
 
     async def aenqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> WorkflowHandle[R_co]:
         """The async form of `enqueue`."""
-        return self._expected(await super().aenqueue(*args, **kwargs))
+        return cast("WorkflowHandle[R_co]", await super().aenqueue(*args, **kwargs))
 
     def handle(self, id: str) -> WorkflowHandle[R_co]:
         """Return the handle of a workflow that was enqueued earlier, given its id."""
-        return self._handle(id)
-
-    def _expected(self, sent: JobHandle[R_co]) -> WorkflowHandle[R_co]:
-        """One that waits for a commit can be signalled before it has been sent."""
-        handle = cast("WorkflowHandle[R_co]", sent)
-        handle._is_expected = self._waits_for_commit
+        handle = self._handle(id)
+        handle._is_expected = False
         return handle
 
     @property
@@ -135,7 +131,7 @@ class Workflow(Job[P, R_co]):
         handle = WorkflowHandle[Any](
             str(id), self._name, self.queue, self._wiring, self._decode_result
         )
-        handle._is_expected = False
+        handle._is_expected = self._waits_for_commit  # It can be signalled before it is sent.
         return handle
 
     def _prepared(self, payload: str, exact: Exact | None = None) -> PreparedJob:

@@ -28,6 +28,8 @@ _FOLLOW_EVERY = 0.25
 _LONGEST_GAP = 5
 """The longest gap between two tries at reading, for a process to count as having missed nothing."""
 _MARKER_LIFE = 7 * 86_400
+UNTIL_WORKERS_HAVE_HEARD = 1
+"""Seconds after a cancellation is lifted. A worker that had not heard would drop the new copy."""
 
 
 class Broadcasts:

@@ -76,3 +76,4 @@ class Activity(Struct, frozen=True):
     progress: Progress | None
     awaited_queue: str | None
     """The queue of the job for whose result the handler is waiting, if it is."""
+    timeout_at: float | None

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -31,6 +31,8 @@ class Context(Struct, eq=False):
     _message: Message[Any] | None = None
     _progress: Progress | None = None
     _awaited_queue: str | None = None
+    _steps: Sequence["Context"] = ()
+    """Of a workflow's run, the steps that are running."""
     _is_cancelled: bool = False
     _is_interrupted: bool = False
     _saw_timeout: bool = False

@@ -129,7 +129,7 @@ class Children(Feature):
             return None
         # With `once`, the run that did the work may be just about to fill the slot with its result.
         doubt = Arrival(
-            parent.id, state.doubts(parent.round), f"once:{parent.slot}", "", 0, 0, 2**53
+            parent.id, state.doubts(parent.round), f"once:{parent.slot}", "", 0, 0, state.NO_LIMIT
         )
         if (await self._ports.add(doubt)).is_applied:
             held.outcome = Outcome(Kind.WAIT, _MOMENT)

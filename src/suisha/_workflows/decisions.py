@@ -101,7 +101,7 @@ def running(header: Header, state: State, owner: str, progress: int) -> State:
         state.wakes + 1,
         owner,
         progress=progress,
-        lapses=state.lapses + 1 if header.lease and is_stuck else 0,
+        lapses=state.lapses + 1 if is_stuck and (header.lease or state.is_cut_off) else 0,
         failures=state.failures,
         ending=state.ending,
     )

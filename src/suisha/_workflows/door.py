@@ -59,6 +59,9 @@ class Door(abc.ABC):
         """If the run has been cut short, which makes a step's error meaningless, its outcome."""
         return None
 
+    async def in_turn(self, order: float) -> None:  # noqa: B027
+        """Waits until the steps beside this one, which ended before it, have been replayed."""
+
     def enter(self) -> None:
         self.busy += 1
 

@@ -101,7 +101,10 @@ async def retry(ports: Ports, id: str, generation: int | None = None) -> tuple[i
         page = await ports.read(Query(id))
         header, old = page.header, state_in(page.header)
         if not (header and old):
-            raise SuishaError(f"Workflow {id} cannot be retried: it never ran, or has expired.")
+            raise SuishaError(
+                f"Workflow {id} has no state to go on from: it never ran, or has expired. Enqueue "
+                "a new one."
+            )
         if generation and old.generation >= generation:
             return old.generation, header
         await _check_retry(ports, id, header, old)

@@ -20,8 +20,9 @@ from .._worker.reporting.reporter import label
 from . import decisions, events, messages
 from .children import during_outage, held_back
 from .decisions import Verdict
+from .history import History
 from .lease import Lease, LeaseLost, new_owner, write_state
-from .ports import Ports
+from .ports import Ports, read_all
 from .state import LOG, MESSAGE, RESULT, Ending, State, dump, load, state_in
 
 log = logging.getLogger("suisha")
@@ -48,11 +49,11 @@ class Runs(Feature):
                 return lease
             if lease.state.ending:
                 return _outcome_of(lease.state.ending)
+            if lease.state.lapses >= decisions.MOST_LAPSES:
+                history = History(await read_all(self.ports, held.id, LOG))
+                return dead(SuishaError(_never_ends(held.name, history, lease.state.lapses)))
         except StoreError:
             return during_outage(self.ports)
-        if lease.state.lapses >= decisions.MOST_LAPSES:
-            why = f"{lease.state.lapses} runs in a row died at one step: it may kill its worker."
-            return dead(SuishaError(why))
         return lease
 
     async def before_settling(self, held: InFlight) -> None:
@@ -159,6 +160,8 @@ class Runs(Feature):
         if outcome is REDUNDANT:
             raise LeaseLost
         if not (pause and outcome.is_handled):
+            if lease.is_cut_off:
+                log.warning("%s was cut off inside a step, which will run again.", label(held))
             await lease.hand_over()
             held.outcome = _ELSEWHERE
         elif await lease.suspend(pause):
@@ -184,6 +187,14 @@ class Runs(Feature):
         if ending.status != "success":
             held.outcome = CANCELLED if ending.status == "cancelled" else outcome
             await events.cancel_children(self.ports, held.id)
+
+
+def _never_ends(name: str, history: History, runs: int) -> str:
+    step = "".join(f', step "{each}"' for each in history.running()[-1:])
+    return (
+        f'Workflow "{name}"{step}: {runs} runs in a row ended inside one step. It may kill its '
+        "worker, or take longer than a drain or a Lambda invocation lasts."
+    )
 
 
 def _without_lease(verdict: Verdict, old: State | None) -> Outcome:

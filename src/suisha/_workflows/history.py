@@ -1,5 +1,6 @@
 """A workflow's steps, as its log shows them. Nothing here does I/O."""
 
+import math
 from collections.abc import Iterable
 
 from msgspec.structs import replace
@@ -40,6 +41,10 @@ class History:
     def next_signal(self, name: str) -> int:
         return self._next_signals.get(name, 0)
 
+    def order_of(self, entry: Entry) -> float:
+        """Returns how many steps ended before that one."""
+        return self._ended_after[entry.name] if entry.has_ended else math.inf
+
     def reach(self, name: str, kind: Kind) -> Entry:
         """The function has come to this step. Returns its entry, which is blank if it is new."""
         if not is_name(name):
@@ -63,25 +68,34 @@ class History:
         self._reached.add(name)
         return entry or Entry(name, kind, after=self._ends)
 
+    def running(self) -> list[str]:
+        return [each.name for each in self.entries.values() if each.status == "processing"]
+
     def unfinished_with_children(self) -> list[Entry]:
         return [each for each in self.entries.values() if each.rounds and not each.has_ended]
 
     def failure(self, error: str, causes: Iterable[str]) -> Ending:
         """Returns the ending of a workflow that the failures of those steps have brought down.
 
-        A retry runs them again, except one after whose failure another step has started: that may
-        have undone the work, as a refund does.
+        A retry runs them again, with any that failed beside them. It leaves one after whose failure
+        another step has started: that may have undone the work, as a refund does.
         """
-        failed = [e for name in causes if (e := self.entries.get(name)) and e.status == "failed"]
-        failed.sort(key=lambda entry: self._ended_after[entry.name])
-        latest = max(self.entries.values(), key=lambda entry: entry.after, default=None)
-        free = [e for e in failed if latest and latest.after <= self._ended_after[e.name]]
-        if latest and failed and not free:
+        named = [entry for name in causes if (entry := self.entries.get(name))]
+        # A map that returns its jobs' failures has succeeded, but one of them may have been raised.
+        failed = [e for e in named if e.status == "failed" or (e.rounds and e.failures)]
+        if not failed:
+            return Ending("failed", error)
+        failed.sort(key=self.order_of)
+        latest = max(self.entries.values(), key=lambda entry: entry.after)
+        if latest.after > self.order_of(failed[-1]):
             refusal = (
                 f'step "{latest.name}" has started since step "{failed[-1].name}" failed, and may '
                 "have undone its work. Enqueue a new workflow."
             )
             return Ending("failed", error, refusal=refusal)
+        names = {entry.name for entry in failed}
+        failed = [e for e in self.entries.values() if e.status == "failed" or e.name in names]
+        free = [entry for entry in failed if latest.after <= self.order_of(entry)]
         blank = {"status": "scheduled", "started": 0, "ended": 0, "until": 0, "failures": 0}
         return Ending("failed", error, tuple(replace(e, **blank, error="", trace="") for e in free))
 

@@ -48,6 +48,8 @@ class Lease:
         self.arrivals = 0
         """The header's, as of the last look for a cancellation."""
         self.is_cancelled = self.is_lost = False
+        self.is_cut_off = False
+        """Whether a shutdown or a deadline has interrupted a step."""
         self.running: dict[str, Entry] = {}
         """The steps that are running, and that the log does not show yet."""
         self.on_halt: Callable[[], None] = lambda: None
@@ -120,7 +122,8 @@ class Lease:
         return True
 
     async def hand_over(self) -> None:
-        await self._write(decisions.hand_over(self.id, self.header, self.state, self.ports.now()))
+        left = replace(self.state, is_cut_off=self.is_cut_off)
+        await self._write(decisions.hand_over(self.id, self.header, left, self.ports.now()))
         if error := await waking.wake_if_owed(self.ports, self.id, self.header):
             raise error
 

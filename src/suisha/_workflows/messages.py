@@ -5,12 +5,10 @@ import uuid
 
 from .._core.sqs import Outgoing
 from .._producer.jobs import job_message
+from .._stores.broadcasts import UNTIL_WORKERS_HAVE_HEARD
 from .._wire import envelope
 from .._wire.envelope import CHILD, WITH_NEEDS, WORKFLOW, Envelope, Extras, Parent
 from .state import Child
-
-_UNTIL_WORKERS_HAVE_HEARD = 1
-"""A child that runs again may have been cancelled, and a worker that thought so would drop it."""
 
 
 def derived_id(workflow: str, *parts: object) -> str:
@@ -44,7 +42,8 @@ def wake(body: str, tenant: str, delay: int) -> Outgoing:
 
 
 def wait_of(parent: Parent, child: Child, now: float) -> float:
-    least = _UNTIL_WORKERS_HAVE_HEARD if parent.round.number else 0
+    """A child that runs again may have been cancelled, and workers must hear that it is not."""
+    least = UNTIL_WORKERS_HAVE_HEARD if parent.round.number else 0
     return max(child.delay, child.at - now, least)
 
 

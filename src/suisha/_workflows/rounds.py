@@ -47,7 +47,7 @@ async def fill(ports: Ports, parent: Parent, slot: Slot) -> Receipt:
     receipt = await ports.add(arrival, patient=True)
     if receipt.header and receipt.position < 0:
         small = dump(replace(slot, result=_NO_ROOM) if slot.is_done else slot)
-        receipt = await ports.add(replace(arrival, value=small, room=2**53), patient=True)
+        receipt = await ports.add(replace(arrival, value=small, room=state.NO_LIMIT), patient=True)
     return receipt
 
 

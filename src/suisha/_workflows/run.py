@@ -11,7 +11,7 @@ from typing import Any, NoReturn, TypeVar
 
 from msgspec.structs import replace
 
-from .._core import outcomes, sqs
+from .._core import io, outcomes, sqs
 from .._core.errors import StepFailed, StoreError, SuishaError, describe
 from .._core.outcomes import CANCELLED, DONE, HAND_BACK, REDUNDANT, Kind, Outcome
 from .._core.retry import Retry
@@ -58,6 +58,7 @@ class Run:
         self._fault: WorkflowError | None = None
         self._is_unwinding = self._is_over = self._has_saved = False
         self._last_step = ""
+        self._calls_while_unwinding = 0
 
     async def execute(self, function: Callable[[], Awaitable[object]]) -> tuple[Outcome, object]:
         """Returns the message's outcome and the function's value. It tells the lease the rest."""
@@ -77,9 +78,8 @@ class Run:
         """Does one call of the flow, and turns whatever stops it into the end of the run."""
         if self._is_over:
             raise WorkflowError(f'Step "{name}" came after its workflow\'s function had ended.')
-        if self._fault:
-            raise self._fault
-        if self._is_unwinding:  # It is in a `finally` block, which must wait with the rest.
+        if self._fault or self._is_unwinding:  # It has caught that, or is in a `finally` block.
+            await self._slow_an_endless_loop()
             await self.door.unwind()
         try:
             if misuse := self.door.misuse(waits=kind != "step"):
@@ -88,6 +88,7 @@ class Run:
             self._last_step = name
             self.door.enter()
             try:
+                await self.door.in_turn(self.history.order_of(entry))
                 return await work(entry)
             finally:
                 self.door.leave()
@@ -100,7 +101,10 @@ class Run:
         return await self.door.unwind()
 
     def fail(self, step: str, text: str) -> NoReturn:
-        self._fault = self._fault or self._faulty(step, text)
+        """Only the first fault is an `Exception`, so that a loop which catches those still ends."""
+        if self._fault:
+            raise Unwind
+        self._fault = self._faulty(step, text)
         raise self._fault from None
 
     async def io(self, work: Coroutine[Any, Any, T]) -> T:
@@ -162,8 +166,15 @@ class Run:
             *(label(held), what, attempt, retry.attempts),
             *(one_line(held.scrub(outcome.reason)).rstrip("."), fate),
             exc_info=None if held.secrets else users_traceback(outcome.error),
-            extra={f"suisha_{k}": getattr(held, k) for k in ("id", "name", "queue")},
         )
+
+    async def _slow_an_endless_loop(self) -> None:
+        """Nothing can end a loop that catches everything, but it need not starve the worker."""
+        self._calls_while_unwinding += 1
+        if self._calls_while_unwinding == state.MAX_STEPS + 1:
+            log.error("%s is in an endless loop. %s", label(self.held), self._fault or _SWALLOWED)
+        if self._calls_while_unwinding > state.MAX_STEPS:
+            await self.door.io(io.sleep(1))
 
     async def _load(self) -> None:
         lease = self.lease

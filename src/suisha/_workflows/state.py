@@ -15,6 +15,8 @@ MAX_STEPS = 10_000
 MAX_CHILDREN = 100_000
 MAX_STATE = 64 * 2**20
 MAX_NAME = 200
+NO_LIMIT = 2**53
+"""The room for a write that must not be refused. Every store holds this number exactly."""
 
 LOG, MESSAGE, RESULT = "log", "message", "result"
 """The lists that every workflow has."""
@@ -126,7 +128,8 @@ class State(Struct, frozen=True, omit_defaults=True, gc=False):
     progress: int = 0
     """The length of the log when the last run began."""
     lapses: int = 0
-    """How many runs in a row have died with nothing saved."""
+    """How many runs in a row have died, or were cut off, with nothing saved."""
+    is_cut_off: bool = False
     failures: int = 0
     """How often in a row the code between its steps has raised."""
     ending: Ending | None = None

@@ -1,5 +1,6 @@
 """The kinds of step. Each returns what was saved, and otherwise does its work and saves that."""
 
+import asyncio
 import logging
 import traceback
 from collections.abc import Callable, Iterable
@@ -83,7 +84,7 @@ class Steps:
         values = [self._value_of(entry, slots[index]) for index in range(entry.rounds[0].total)]
         failed = [each for each in values if type(each) is StepFailed]
         if not entry.has_ended:
-            error = failed[0].reason if failed else ""
+            error = run.held.scrub(failed[0].reason) if failed else ""
             if failed and entry.kind == "map":
                 error = f"{len(failed):,} of its {len(values):,} jobs failed. The first: {error}"
             status = "failed" if failed and raises else "success"
@@ -108,8 +109,11 @@ class Steps:
         run.lease.running[entry.name] = entry
         try:
             value = await run.door.call(replace(attempt, number=entry.failures + 1))
-        except Exception as error:
+        except (Exception, asyncio.CancelledError) as error:
+            run.lease.is_cut_off |= run.door.interruption() is HAND_BACK
             run.check()
+            if not isinstance(error, Exception):
+                raise
             return await self._after_error(entry, error, retry)
         finally:
             run.lease.running.pop(entry.name, None)

@@ -99,7 +99,7 @@ async def _look_for(
     )
     if error := await ports.send_children([(parent, child)]):
         return error
-    await ports.add(Arrival(parent.id, doubts, key, str(ports.now()), 0, 0, 2**53))
+    await ports.add(Arrival(parent.id, doubts, key, str(ports.now()), 0, 0, state.NO_LIMIT))
     return True
 
 
@@ -115,4 +115,5 @@ async def _is_filled(ports: Ports, parent: Parent) -> bool:
 
 async def _give_up(ports: Ports, parent: Parent, child: Child, why: str) -> bool | BrokerError:
     receipt = await rounds.fill(ports, parent, Slot(child.index, child.name, "failed", error=why))
-    return await rounds.follow_up(ports, parent, receipt, releases=receipt.is_applied) or True
+    error = await rounds.follow_up(ports, parent, receipt, releases=receipt.is_applied)
+    return True if error is None else error

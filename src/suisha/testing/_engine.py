@@ -164,7 +164,9 @@ class StepEngine(HandlerEngine):
         elif outcome is DONE and chaos and held.fifo_group is None and key not in chaos.repeated:
             chaos.repeated.add(key)
             await self._broker.on(address, lambda q: q.bring_back(held.delivery))
-        self._receives[key] += not (held.wake and chaos and not held.run.waiting_for)
+        is_stopped_by_chaos = chaos and held.wake and not held.run.waiting_for
+        if not is_stopped_by_chaos:
+            self._receives[key] += 1
         if not (self._orders.quota or self.error):
             self.error = self._endless_run_error(held, most_seen)
 

@@ -10,7 +10,7 @@ from ..._core.errors import BrokerError, StoreError, SuishaError
 from ..._core.outage import log
 from ..._core.specs import QueueSpec
 from ..._stores import entries
-from ..._stores.broadcasts import CANCEL, SUPERSEDED
+from ..._stores.broadcasts import CANCEL, SUPERSEDED, UNTIL_WORKERS_HAVE_HEARD
 from ..._stores.storage import UNIQUE_LIFE, Storage, succeeds
 from ..._worker.inflight import InFlight
 from ..._worker.services import Services
@@ -19,9 +19,6 @@ from ..decoding import is_cancelled_by_hand
 from ..workflows import Workflows
 from . import letters
 from .scan import Scan
-
-UNTIL_WORKERS_HAVE_HEARD = 1
-"""Seconds after a cancellation is lifted. A worker that had not heard would drop the new copy."""
 
 
 async def superseded(storage: Storage | None, part: Sequence[InFlight]) -> set[InFlight]:
@@ -168,10 +165,11 @@ class Redrive(Deletion):
         except SuishaError as refusal:
             log.warning("The dead letter of %s is not redriven. %s", job and job.id, refusal)
             return refusal
-        message = letters.revived(held.delivery, queue.address, services.clock.now())
-        result = is_to_send and await services.sender.send(queue.address, message)
-        if isinstance(result, BrokerError):
-            return result
+        if is_to_send:
+            message = letters.revived(held.delivery, queue.address, services.clock.now())
+            result = await services.sender.send(queue.address, message)
+            if isinstance(result, BrokerError):
+                return result
         if services.storage and job:
             generation = letters.next_generation(job)
             services.storage.requeued(job.id, generation, queue.name, job.type)

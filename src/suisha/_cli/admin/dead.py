@@ -281,9 +281,9 @@ def _would(verb: str, tally: DeadTally) -> str:
 
 
 def _did(verb: str, tally: DeadTally) -> str:
-    refused = f" Left {tally.refused:,}, which their workflows cannot run again." * bool(
-        tally.refused
-    )
+    refused = ""
+    if tally.refused:
+        refused = f" Left {tally.refused:,}, which only a retry of the outermost workflow can run."
     return f"{verb} {tally.count:,}.{refused}{_caveat(tally, 'Removed')}"
 
 

@@ -30,6 +30,10 @@ raises `Changed`."""
 class Changed(ValueError):
     def __init__(self, sent: object, arrived: object, path: str) -> None:
         self.is_of_type = type(sent) is not type(arrived)
+        self.without_values = (
+            f"{path} would change. Its type is {type(sent).__name__}, and it would arrive as "
+            f"{type(arrived).__name__}"
+        )
         super().__init__(
             f"{path} is the {type(sent).__name__} {reprlib.repr(sent)}, but would arrive as the "
             f"{type(arrived).__name__} {reprlib.repr(arrived)}"

@@ -60,21 +60,18 @@ class ActiveCalls:
         )
 
     def snapshot(self) -> list[Activity]:
-        return [
-            Activity(each._call, each._started_at, each._began, each._progress, each._awaited_queue)
-            for each in list(self._contexts.values())
-        ]
+        return [_activity(each) for each in list(self._contexts.values())]
 
     def cancel(self, call: Call) -> None:
         """Its job has been cancelled. An async handler is interrupted, and a sync one is told."""
         if (context := self._contexts.get(call)) and not context._is_cancelled:
             context._is_cancelled = True
-            if context._task:
+            if context._task or context._steps:
                 self._loop.call_soon_threadsafe(_interrupt, [context])
 
     def interrupt_all(self) -> None:
         """Cancels the tasks of the async handlers. A thread cannot be cancelled."""
-        if any(each._task for each in list(self._contexts.values())):
+        if any(each._task or each._steps for each in list(self._contexts.values())):
             self._loop.call_soon_threadsafe(lambda: _interrupt(list(self._contexts.values())))
 
     def abandon(self) -> None:
@@ -82,8 +79,18 @@ class ActiveCalls:
         self._is_abandoned = True
 
 
+def _activity(run: Context) -> Activity:
+    timeout_at = run._timeout_at
+    if run._steps:
+        timeout_at = min(filter(None, [step._timeout_at for step in [*run._steps]]), default=None)
+    return Activity(
+        run._call, run._started_at, run._began, run._progress, run._awaited_queue, timeout_at
+    )
+
+
 def _interrupt(contexts: list[Context]) -> None:
     for context in contexts:
+        _interrupt([*context._steps])
         if context._task:
             context._is_interrupted = True
             context._task.cancel()

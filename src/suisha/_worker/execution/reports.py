@@ -15,6 +15,7 @@ from ..._core.outcomes import DONE, Outcome
 from ..._telemetry.logs import users_traceback
 from ..._wire import redaction, text
 from ..._wire.values import codec
+from ..._wire.values.fidelity import Changed
 from ..call import Call, Input, Result
 from ..inflight import InFlight, RunReport, Saved
 from .failures import RecentFailures
@@ -34,10 +35,11 @@ def conclude(
     if not first.records and ending_of(result) is DONE:  # The usual case: a job succeeded.
         if result.value is not None and keeps_results:
             report = _with_value(report, first.held, result.value)
-            if (job := first.held.job) and (job.extras.parent or call.handler.driver):
-                assert call.handler.save_result
-                saved = to_save(call.handler.save_result, result.value, first.held.scrub)
-                report = replace(report, saved=saved)
+        is_saved = (job := first.held.job) and (job.extras.parent or call.handler.driver)
+        if is_saved and result.began and not result.report:  # A child process has made its own.
+            assert call.handler.save_result
+            saved = to_save(call.handler.save_result, result.value, first.held.scrub)
+            report = replace(report, saved=saved)
         return [(first.held, DONE, report)]
     if (names := call.handler.redact) and len(call.inputs) > 1:
         each = (redaction.redact(one.held.arguments, names) for one in call.inputs)
@@ -55,10 +57,11 @@ def to_save(
     try:
         json, notes = write(value)
     except Exception as error:
-        why = scrub(codec.explain(error))[:300]
+        why = error.without_values if isinstance(error, Changed) else codec.explain(error)
         return Saved(
-            problem=f"Its result cannot be saved: {why}. A result must fit its function's return "
-            "annotation, or without one be plain JSON."
+            problem=f"Its result cannot be saved: {scrub(why)[:300]}. A result must fit its "
+            "function's return annotation, or without one be plain JSON. Call a function that has "
+            "no annotation from one that has."
         )
     if len(json) > MAX_SAVED // 4 and (size := len(json.encode())) > MAX_SAVED:
         return Saved(

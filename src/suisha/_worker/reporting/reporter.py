@@ -218,5 +218,4 @@ def tally(counts: Mapping[str, int]) -> str:
 
 
 def _overran(running: Activity, now: float) -> bool:
-    timeout = running.call.handler.timeout
-    return bool(timeout and now > running.started_at + timeout + _OVERRUN_SLACK)
+    return bool(running.timeout_at and now > running.timeout_at + _OVERRUN_SLACK)
