@@ -95,3 +95,26 @@ def sent(app, lab):
         return jobs if queue.endswith(".fifo") else sorted(jobs)
 
     return sent
+
+
+@pytest.fixture(params=["read committed", "serializable"])
+def isolation_levels(request, database):
+    """Sets PostgreSQL's default. Once the outbox exists, call it to get a function which returns
+    the levels of the statements that have updated or deleted rows since."""
+
+    def watch():
+        database.ask("CREATE TABLE levels (level text)")
+        database.ask(
+            "CREATE OR REPLACE FUNCTION note_level() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN "
+            "INSERT INTO levels VALUES (current_setting('transaction_isolation')); RETURN NULL; "
+            "END $$"
+        )
+        database.ask(
+            "CREATE TRIGGER noting AFTER UPDATE OR DELETE ON suisha_outbox "
+            "EXECUTE FUNCTION note_level()"
+        )
+        return lambda: {level for [level] in database.ask("SELECT level FROM levels")}
+
+    database.ask(f"ALTER ROLE postgres SET default_transaction_isolation = '{request.param}'")
+    yield watch
+    database.ask("ALTER ROLE postgres RESET default_transaction_isolation")

@@ -149,3 +149,12 @@ def test_both_libraries_make_the_same_table(site, database):
     table.drop(database.engine)
     table.create(database.engine)
     assert described() == djangos
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("database", ["postgres"], indirect=True)
+def test_a_relay_works_at_read_committed(site, database, isolation_levels):
+    site.python("call_command('migrate')")
+    levels = isolation_levels()
+    site.python("charge.using(on_commit=True).enqueue(1)")
+    assert (database.rows, levels()) == (0, {"read committed"})

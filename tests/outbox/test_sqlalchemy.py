@@ -220,3 +220,12 @@ def test_a_row_in_another_schema_is_reported(app, engine, database, charge, sent
     assert sent() == []
     database.ask("DROP SCHEMA tenant CASCADE")
     assert "where no relay" in caplog.text
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("database", ["postgres"], indirect=True)
+def test_a_relay_works_at_read_committed(engine, charge, sent, isolation_levels):
+    levels = isolation_levels()
+    with engine.begin() as connection:
+        charge.using(transaction=connection).enqueue(1)
+    assert (sent(), levels()) == ([1], {"read committed"})

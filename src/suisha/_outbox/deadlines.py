@@ -30,11 +30,11 @@ class WithDeadlines:
         self._abandoned: list[Future[Any]] = []
         self._patience: float = _PATIENCE
 
-    def execute(self, sql: str, values: Mapping[str, object]) -> Sequence[Sequence[Any]]:
+    def execute(self, sql: str, *values: Mapping[str, object]) -> Sequence[Sequence[Any]]:
         self._abandoned = [each for each in self._abandoned if not each.done()]
         if len(self._abandoned) >= _MOST_ABANDONED:
             raise Unanswered("The database has yet to answer earlier statements.")
-        running = self._thread.submit(partial(self._database.execute, sql, values))
+        running = self._thread.submit(partial(self._database.execute, sql, *values))
         if wait([running], self._patience).done:
             return running.result()
         self._abandoned.append(running)

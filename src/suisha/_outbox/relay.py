@@ -20,15 +20,16 @@ from .._producer.producer import Producer
 from .._producer.submission import Submission
 from .batches import MOST_ROWS, Batch
 from .deadlines import Unanswered
+from .dialects import NAME
 from .sources import Source, explained
-from .table import LEASE, NAME, Table, Waiting
+from .table import LEASE, Table, Waiting
 
 log = logging.getLogger("suisha")
 
 T = TypeVar("T")
 
 _SWEEP_EVERY = 0.5
-_GATHER_FOR = 0.025
+_GATHER_FOR = 0.035
 """Commits that come closer together than this share a batch. A lone one does not wait."""
 _AFTER_A_MISS = 0.01
 """A sweep may find only rows that another sender is just leasing, and must not spin on them."""

@@ -5,8 +5,9 @@ from typing import Any, Protocol
 
 from .._core.errors import describe
 from .._telemetry.logs import one_line
+from .dialects import Sql
 from .rows import Row
-from .table import Database, Sql, is_missing
+from .table import Database, is_missing
 
 
 class Source(Protocol):

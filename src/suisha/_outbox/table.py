@@ -1,4 +1,4 @@
-"""The SQL of the table `suisha_outbox`, for PostgreSQL, MySQL, MariaDB and SQLite.
+"""The statements that a relay runs on the table `suisha_outbox`.
 
 Each statement stands alone, so no transaction is ever open across a request to SQS. Times are by
 the database's clock, so that all relays agree on when a lease ends.
@@ -12,20 +12,14 @@ A row is in one of these states until its `available_at`, and is free to take af
 """
 
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
-from .._core.errors import ConfigError
+from .dialects import NAME, Sql
 
-NAME = "suisha_outbox"
 LEASE = 15
 MAX_ERROR = 1000
 
-_NOW = {
-    "postgresql": "CAST(EXTRACT(EPOCH FROM statement_timestamp()) AS double precision)",
-    "mysql": "(UNIX_TIMESTAMP() + MICROSECOND(NOW(6)) / 1e6)",
-    "sqlite": "((julianday('now') - 2440587.5) * 86400)",
-}
 _IS_DEFERRED = "(owner IS NULL AND error IS NULL)"
 _MISSING = re.compile(f"{NAME}.*(does not|doesn't) exist|no such table.*{NAME}")
 
@@ -33,9 +27,10 @@ _MISSING = re.compile(f"{NAME}.*(does not|doesn't) exist|no such table.*{NAME}")
 class Database(Protocol):
     """One database, as a relay reaches it. Only one thread uses it."""
 
-    def execute(self, sql: str, values: Mapping[str, object]) -> Sequence[Sequence[Any]]:
+    def execute(self, sql: str, *values: Mapping[str, object]) -> Sequence[Sequence[Any]]:
         """Runs a statement whose parameters are written `:name`, and commits it.
 
+        Given several sets of values, it runs once for each, and commits them together.
         It is at READ COMMITTED, or a relay's reads could fail a user's serializable commit.
         """
 
@@ -59,28 +54,10 @@ class Leased(NamedTuple):
     message: str
 
 
-class Sql:
-    """The statements' parts that differ between databases."""
-
-    def __init__(self, vendor: str, name: str = NAME) -> None:
-        vendor = {"mariadb": "mysql"}.get(vendor, vendor)
-        if vendor not in _NOW:
-            raise ConfigError(
-                f"The outbox works on PostgreSQL, MySQL, MariaDB and SQLite, and not on {vendor}."
-            )
-        self.name = name
-        self.now = now = _NOW[vendor]
-        self.returns = vendor == "postgresql"
-        # MySQL may scan a small table, and would then wait for rows that are not committed yet.
-        self.by_id = f"{name} FORCE INDEX (PRIMARY)" if vendor == "mysql" else name
-        self.delete = (
-            f"DELETE {name} FROM {self.by_id}" if vendor == "mysql" else f"DELETE FROM {name}"
-        )
-        self.insert = (
-            f"INSERT INTO {name} "
-            "(app, fifo_group, size, message, created_at, available_at, attempts, refusals) "
-            f"VALUES (:app, :fifo_group, :size, :message, {now}, {now}, 0, 0)"
-        ) + " RETURNING id, tableoid" * self.returns
+def is_read_committed(ask: Callable[[str], Sequence[Sequence[Any]]]) -> bool:
+    """Whether that is the level of a PostgreSQL statement in autocommit, which takes one round
+    trip where a transaction takes three."""
+    return bool(ask("SHOW transaction_isolation")[0][0] == "read committed")
 
 
 def is_missing(error: BaseException) -> bool:
@@ -107,30 +84,24 @@ class Table:
 
     def lease(self, ids: Collection[int], owner: str) -> list[Leased]:
         """Returns, in order, those of the rows that no one else has."""
-        sql, which = self._sql, f"id IN ({_listed(ids)})"
-        columns = f"id, fifo_group, attempts, {sql.now} - created_at, message"
-        free = f"{which} AND app = :app AND (available_at <= {sql.now} OR {_IS_DEFERRED})"
-        if sql.returns:  # Two senders could otherwise lock the same rows in different orders.
-            locked = f"SELECT id FROM {sql.name} WHERE {free} FOR UPDATE SKIP LOCKED"
-            free = f"id = ANY(ARRAY({locked})) RETURNING {columns}"
-        leasing = f"owner = :owner, available_at = {sql.now} + {LEASE}"
-        rows = self._run(
-            f"UPDATE {sql.by_id} SET {leasing} WHERE {free}", owner=owner, app=self.app
-        )
-        if not sql.returns:
-            query = f"SELECT {columns} FROM {sql.by_id} WHERE {which} AND owner = :owner"
-            rows = self._run(query, owner=owner)
+        sql = self._sql
+        columns = ["id", "fifo_group", "attempts", f"{sql.now} - created_at", "message"]
+        free = f"app = :app AND (available_at <= {sql.now} OR {_IS_DEFERRED})"
+        taking = sql.take(f"owner = :owner, available_at = {sql.now} + {LEASE}", ids, free)
+        if sql.returns:
+            rows = self._run(f"{taking} RETURNING {', '.join(columns)}", owner=owner, app=self.app)
+        else:
+            self._write(taking, ids, owner=owner, app=self.app)
+            rows = self._run(sql.select(columns, ids, "owner = :owner"), owner=owner)
         return sorted(map(Leased._make, rows))
 
     def predecessors(self, ids: Collection[int]) -> dict[int, int | None]:
         """Returns the row just before each of these in its FIFO group, if there is one."""
-        name = self._sql.name
-        rows = self._run(
-            f"SELECT r.id, (SELECT p.id FROM {name} p WHERE p.fifo_group = r.fifo_group "
-            "AND p.id < r.id ORDER BY p.id DESC LIMIT 1) "
-            f"FROM {name} r WHERE r.id IN ({_listed(ids)})"
+        before = (
+            f"(SELECT p.id FROM {self._sql.name} p WHERE p.fifo_group = r.fifo_group "
+            "AND p.id < r.id ORDER BY p.id DESC LIMIT 1)"
         )
-        return {row[0]: row[1] for row in rows}
+        return {row[0]: row[1] for row in self._run(self._sql.select(["r.id", before], ids))}
 
     def bring_forward(self, groups: Collection[str], most: int) -> list[Waiting]:
         """Makes the next rows of those groups available now, and returns them."""
@@ -139,18 +110,16 @@ class Table:
             f"SELECT id, size FROM {sql.name} WHERE fifo_group IN ({_quoted(groups)}) "
             f"AND {_IS_DEFERRED} ORDER BY id LIMIT {most}"
         )
-        if rows:
-            self._run(
-                f"UPDATE {sql.by_id} SET available_at = {sql.now} WHERE {_IS_DEFERRED} "
-                f"AND id IN ({_listed(row.id for row in rows)}) AND available_at > {sql.now}"
-            )
+        if ids := [row.id for row in rows]:
+            waits = f"{_IS_DEFERRED} AND available_at > {sql.now}"
+            self._write(sql.update(f"available_at = {sql.now}", ids, waits), ids)
         return rows
 
     def renew(self, owners: Mapping[int, str]) -> None:
         self._update(owners, f"available_at = {self._sql.now} + {LEASE}")
 
     def delete(self, owners: Mapping[int, str]) -> None:
-        self._run(f"{self._sql.delete} WHERE {_held(owners)}")
+        self._write(self._sql.delete(owners, _held(owners)), owners)
 
     def defer(self, owners: Mapping[int, str], wait: float) -> None:
         changes = f"owner = NULL, error = NULL, available_at = {self._sql.now} + {wait:.3f}"
@@ -188,16 +157,20 @@ class Table:
 
     def drop(self, id: int) -> bool:
         """Deletes a row that SQS has refused, and returns whether there was one."""
-        sql, which = self._sql, f"id = {id:d} AND app = :app AND refusals > 0"
-        rows = self._run(f"SELECT fifo_group FROM {sql.name} WHERE {which}", app=self.app)
+        sql, refused = self._sql, "app = :app AND refusals > 0"
+        rows = self._run(sql.select(["fifo_group"], [id], refused), app=self.app)
         for [group] in rows:
-            self._run(f"{sql.delete} WHERE {which}", app=self.app)
+            self._write(sql.delete([id], refused), [id], app=self.app)
             if group:
                 self.bring_forward([group], 1)
         return bool(rows)
 
     def _update(self, owners: Mapping[int, str], changes: str, **values: object) -> None:
-        self._run(f"UPDATE {self._sql.by_id} SET {changes} WHERE {_held(owners)}", **values)
+        self._write(self._sql.update(changes, owners, _held(owners)), owners, **values)
+
+    def _write(self, sql: str, ids: Collection[int], **values: object) -> None:
+        each = [values | {"id": id} for id in ids] if self._sql.writes_singly else [values]
+        self.database.execute(sql, *each)
 
     def _waiting(self, sql: str, **values: object) -> list[Waiting]:
         return list(map(Waiting._make, self._run(sql, **values)))
@@ -207,11 +180,7 @@ class Table:
 
 
 def _held(owners: Mapping[int, str]) -> str:
-    return f"id IN ({_listed(owners)}) AND owner IN ({_quoted(set(owners.values()))})"
-
-
-def _listed(ids: Iterable[int]) -> str:
-    return ",".join([f"{id:d}" for id in sorted(ids)])
+    return f"owner IN ({_quoted(set(owners.values()))})"
 
 
 def _quoted(digests: Iterable[str]) -> str:

@@ -10,10 +10,11 @@ from django.db import DatabaseError, connections, router, transaction
 
 from .._core.checks import did_you_mean
 from .._core.errors import ConfigError, EnqueueError
+from .._outbox.dialects import NAME, sql_for
 from .._outbox.outbox import Outbox
 from .._outbox.relay import Written
 from .._outbox.rows import Row
-from .._outbox.table import NAME, Sql, is_missing
+from .._outbox.table import is_missing, is_read_committed
 
 _VENDORS = ("postgresql", "mysql", "sqlite")
 _PARAMETER = re.compile(r":([a-z_]+)")
@@ -24,7 +25,8 @@ class _Source:
 
     def __init__(self, alias: str) -> None:
         self.name = alias
-        self.sql = Sql(connections[alias].vendor)
+        self.vendor = connections[alias].vendor
+        self.sql = sql_for(self.vendor)
         self.insert = _PARAMETER.sub("%s", self.sql.insert)
         self.missing_table = (
             f'The table {NAME} does not exist in the database "{alias}". '
@@ -34,8 +36,7 @@ class _Source:
 
     @property
     def is_in_memory(self) -> bool:
-        connection = connections[self.name]
-        return connection.vendor == "sqlite" and bool(connection.is_in_memory_db())
+        return self.vendor == "sqlite" and bool(connections[self.name].is_in_memory_db())
 
     def connect(self, *, shared: bool) -> "_Database":
         return _Database(self.name, shared)
@@ -45,18 +46,25 @@ class _Database:
     def __init__(self, alias: str, is_shared: bool) -> None:
         self._alias = alias
         self._is_shared = is_shared
+        self._needs_level = False
 
-    def execute(self, sql: str, values: Mapping[str, object]) -> Sequence[Sequence[Any]]:
+    def execute(self, sql: str, *values: Mapping[str, object]) -> Sequence[Sequence[Any]]:
         connection = connections[self._alias]
         if self._is_shared:
-            return _rows(connection, sql, values)
-        connection.set_autocommit(True)
+            return _rows(connection, sql, *values)
+        if not connection.connection:
+            connection.set_autocommit(True)
+            # On MySQL, Django's own default is READ COMMITTED.
+            self._needs_level = connection.vendor == "postgresql" and not is_read_committed(
+                lambda sql: _rows(connection, sql, {})
+            )
         connection.queries_log.clear()  # Under DEBUG, only a new request would empty it.
-        if connection.vendor != "postgresql":  # On MySQL, Django's own default is READ COMMITTED.
-            return _rows(connection, sql, values)
+        if not (self._needs_level or values[1:]):
+            return _rows(connection, sql, *values)
         with transaction.atomic(self._alias):
-            _rows(connection, "SET TRANSACTION ISOLATION LEVEL READ COMMITTED", {})
-            return _rows(connection, sql, values)
+            if self._needs_level:
+                _rows(connection, "SET TRANSACTION ISOLATION LEVEL READ COMMITTED", {})
+            return _rows(connection, sql, *values)
 
     def rest(self) -> None:
         """An open connection would keep Django's test runner from dropping its database."""
@@ -67,9 +75,14 @@ class _Database:
             connections[self._alias].close()
 
 
-def _rows(connection: Any, sql: str, values: Mapping[str, object]) -> Sequence[Sequence[Any]]:
+def _rows(connection: Any, sql: str, *values: Mapping[str, object]) -> Sequence[Sequence[Any]]:
+    names, sql = _PARAMETER.findall(sql), _PARAMETER.sub("%s", sql)
+    lists = [[each[name] for name in names] for each in values]
     with connection.cursor() as cursor:
-        cursor.execute(_PARAMETER.sub("%s", sql), [values[n] for n in _PARAMETER.findall(sql)])
+        if lists[1:]:
+            cursor.executemany(sql, lists)
+        else:
+            cursor.execute(sql, *lists)
         return cursor.fetchall() if cursor.description else []
 
 
@@ -92,13 +105,14 @@ class Django:
                 "So the message was not written to it."
             )
         try:
-            with transaction.mark_for_rollback_on_error(alias), connection.cursor() as cursor:
+            with connection.cursor() as cursor:
                 cursor.execute(source.insert, row)
                 id, oid = cursor.fetchone() if source.sql.returns else (cursor.lastrowid, None)
-        except DatabaseError as error:
-            if is_missing(error):
-                raise ConfigError(source.missing_table) from error
-            raise
+        except Exception as error:
+            with transaction.mark_for_rollback_on_error(alias):
+                if isinstance(error, DatabaseError) and is_missing(error):
+                    raise ConfigError(source.missing_table) from error
+                raise
         # Django has no callback for a commit by hand, so a relay sends such a row.
         if connection.in_atomic_block or connection.get_autocommit():
             is_test = any(block._from_testcase for block in connection.atomic_blocks)

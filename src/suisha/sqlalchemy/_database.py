@@ -1,14 +1,16 @@
 """One engine's database, as a relay reaches it."""
 
 import asyncio
+import contextlib
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
-from sqlalchemy import URL, Connection, Engine, Table, text
+from sqlalchemy import URL, Connection, Engine, Table, column, text
 from sqlalchemy.util import greenlet_spawn
 
-from .._outbox.table import NAME, Sql
+from .._outbox.dialects import NAME, sql_for
+from .._outbox.table import is_read_committed
 
 T = TypeVar("T")
 
@@ -33,8 +35,12 @@ class Source:
         hidden = hashlib.sha256(repr(sorted(url.query.items())).encode()).hexdigest()[:6]
         # The query can choose the server or the schema, and can hold a password.
         self.name = f"{plain}{f'/{schema}' * bool(schema)}{f'#{hidden}' * bool(url.query)}"
-        self.sql = Sql(engine.name, f"{quote(schema)}.{NAME}" if schema else NAME)
-        self.insert = text(self.sql.insert)
+        self.sql = sql_for(engine.name, f"{quote(schema)}.{NAME}" if schema else NAME)
+        insert = text(self.sql.insert)
+        # With its columns declared, SQLAlchemy works the result's shape out only once.
+        self.insert = (
+            insert.columns(column("id"), column("tableoid")) if self.sql.returns else insert
+        )
         is_nameless = (url.database or ":memory:").removeprefix("file:") == ":memory:"
         self.is_in_memory = engine.name == "sqlite" and (
             is_nameless or url.query.get("mode") == "memory"
@@ -48,9 +54,9 @@ class _Shared:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
 
-    def execute(self, sql: str, values: Mapping[str, object]) -> Sequence[Sequence[Any]]:
+    def execute(self, sql: str, *values: Mapping[str, object]) -> Sequence[Sequence[Any]]:
         with self._engine.begin() as connection:
-            return _rows(connection, sql, values)
+            return _rows(connection, sql, *values)
 
     def rest(self) -> None:
         pass
@@ -65,8 +71,8 @@ class Within(_Shared):
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
 
-    def execute(self, sql: str, values: Mapping[str, object]) -> Sequence[Sequence[Any]]:
-        return _rows(self._connection, sql, values)
+    def execute(self, sql: str, *values: Mapping[str, object]) -> Sequence[Sequence[Any]]:
+        return _rows(self._connection, sql, *values)
 
 
 class _Own(_Shared):
@@ -80,16 +86,13 @@ class _Own(_Shared):
         self._runner: asyncio.Runner | None = None
         self._connection: Connection | None = None
 
-    def execute(self, sql: str, values: Mapping[str, object]) -> Sequence[Sequence[Any]]:
+    def execute(self, sql: str, *values: Mapping[str, object]) -> Sequence[Sequence[Any]]:
         def run() -> Sequence[Sequence[Any]]:
-            if not self._connection:
-                connection = self._engine.connect()
-                level = "AUTOCOMMIT" if self._engine.name == "sqlite" else "READ COMMITTED"
-                self._connection = connection.execution_options(
-                    isolation_level=level, compiled_cache=None
-                )
-            with self._connection.begin():
-                return _rows(self._connection, sql, values)
+            connection = self._connection or self._connect()
+            # A savepoint makes one transaction of several writes, though SQLite is in autocommit.
+            together = connection.begin_nested if values[1:] else contextlib.nullcontext
+            with connection.begin(), together():
+                return _rows(connection, sql, *values)
 
         return self._call(run)
 
@@ -102,6 +105,18 @@ class _Own(_Shared):
             self._runner = None
             runner.close()
 
+    def _connect(self) -> Connection:
+        self._connection = connection = self._engine.connect()
+        connection.execution_options(isolation_level="AUTOCOMMIT", compiled_cache=None)
+        with connection.begin():
+            needs_no_transaction = self._engine.name == "sqlite" or (
+                self._engine.name == "postgresql"
+                and is_read_committed(lambda sql: _rows(connection, sql, {}))
+            )
+        if not needs_no_transaction:
+            connection.execution_options(isolation_level="READ COMMITTED")
+        return connection
+
     def _call(self, work: Callable[[], T]) -> T:
         if not self._engine.dialect.is_async:
             return work()
@@ -109,6 +124,6 @@ class _Own(_Shared):
         return self._runner.run(greenlet_spawn(work))
 
 
-def _rows(connection: Connection, sql: str, values: Mapping[str, object]) -> Sequence[Any]:
-    result = connection.execute(text(sql), values)
+def _rows(connection: Connection, sql: str, *values: Mapping[str, object]) -> Sequence[Any]:
+    result = connection.execute(text(sql), list(values))
     return result.all() if result.returns_rows else []

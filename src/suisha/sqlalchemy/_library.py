@@ -1,5 +1,6 @@
 """Inserts a row in the transaction of a session or a connection, and hears when that commits."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -35,7 +36,7 @@ class Sqlalchemy:
         return list(self._sources.values())
 
     def takes(self, transaction: object) -> bool:
-        return any(kind.__module__.startswith("sqlalchemy.") for kind in type(transaction).__mro__)
+        return _comes_from(transaction, "sqlalchemy.")
 
     def write(self, transaction: Any, row: Row, handle: object) -> int:
         if _async_form(transaction) is not None:
@@ -149,9 +150,19 @@ def _taken(connection: Any, source: Source) -> list[Written] | None:
     return written
 
 
+def _comes_from(given: object, package: str) -> bool:
+    kind: type = type(given)
+    return _inherits_from(kind, package)
+
+
+@functools.lru_cache
+def _inherits_from(kind: type, package: str) -> bool:
+    return any(each.__module__.startswith(package) for each in kind.__mro__)
+
+
 def _async_form(transaction: Any) -> Any:
     """Returns the async session or connection that it stands for, or None if it is sync."""
-    if not any("asyncio" in kind.__module__ for kind in type(transaction).__mro__):
+    if not _comes_from(transaction, "sqlalchemy.ext.asyncio."):
         return None
     if hasattr(transaction, "sync_transaction"):
         if not transaction.is_active:

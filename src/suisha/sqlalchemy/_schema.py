@@ -3,7 +3,8 @@
 from sqlalchemy import BigInteger, Column, Double, Index, Integer, MetaData, String, Table, Text
 from sqlalchemy.dialects.mysql import LONGTEXT
 
-from .._outbox.table import MAX_ERROR, NAME
+from .._outbox.dialects import NAME
+from .._outbox.table import MAX_ERROR
 
 
 def table_in(metadata: MetaData) -> Table:
