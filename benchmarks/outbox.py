@@ -20,7 +20,8 @@ from benchmarks.measure import WORKERS, environment, row, running, table
 from postgreslab import Postgres
 from sqslab import Lab
 
-PROMPT_JOBS, WARM_UP = 400, 40
+PACES = {"10 to 80 ms between commits": (400, 0.01, 0.08), "2 to 4 ms": (2000, 0.002, 0.004)}
+"""The jobs that are timed, and the shortest and longest pause before each."""
 SMALL_BACKLOG, LARGE_BACKLOG = 40_000, 1_000_000
 PRODUCERS, JOBS_EACH = 4, 1000
 PROCRASTINATE_SET_UPS = [(1, 10, "never"), (1, 100, "successful"), (2, 10, "never")]
@@ -95,15 +96,17 @@ def transaction(database: Postgres) -> None:
 
 def promptness(database: Postgres) -> None:
     """The clock starts at the enqueue, which is the last thing before the commit."""
-    count = PROMPT_JOBS + WARM_UP
-    with fresh(database) as bench, running(worker(), bench.variables):
-        wait_until(lambda: bench.lab.requests().get("ReceiveMessage"), "the worker")
-        bench.run(suisha("outbox_sqlalchemy.py", "now-and-then", str(count)))
-        wait_until(lambda: bench.count("deleted") == count, "the jobs")
-        waits = [float(line) * 1000 for line in bench.notes.read_text().split()][WARM_UP:]
-    table("from the commit to the job's start", "ms", "within 50")
-    for name, wait in {"median": median(waits), "p99": quantiles(waits, n=100)[-1]}.items():
-        row(name, f"{wait:.1f}", verdict(wait <= 50))
+    table("from the commit to the job's start", "median ms", "p99 ms", "both within 50")
+    for name, (jobs, shortest, longest) in PACES.items():
+        count = jobs + jobs // 10  # The first are a warm-up.
+        with fresh(database) as bench, running(worker(), bench.variables):
+            wait_until(lambda: bench.lab.requests().get("ReceiveMessage"), "the worker")
+            pace = map(str, (count, shortest, longest))
+            bench.run(suisha("outbox_sqlalchemy.py", "now-and-then", *pace))
+            wait_until(lambda count=count: bench.count("deleted") == count, "the jobs")
+            waits = [float(line) * 1000 for line in bench.notes.read_text().split()][-jobs:]
+        p99 = quantiles(waits, n=100)[-1]
+        row(name, f"{median(waits):.1f}", f"{p99:.1f}", verdict(p99 <= 50))
 
 
 def relay(database: Postgres) -> None:
@@ -217,7 +220,7 @@ def main(names: Sequence[str]) -> None:
         raise SystemExit(f"There is no part {min(unknown)}. Choose from: {', '.join(parts)}")
     with socket.create_server(("127.0.0.1", 0)) as listener:
         port = listener.getsockname()[1]
-    with Postgres(port, durable=True) as database:
+    with Postgres(port, durable=True, quiet=True) as database:
         for name in names or parts:
             parts[name](database)
 

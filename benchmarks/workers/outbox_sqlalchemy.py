@@ -32,9 +32,9 @@ def enqueuing(n: int) -> None:
         notify.using(transaction=transaction).enqueue(n, TEMPLATE, False)
 
 
-def now_and_then(count: int) -> None:
+def now_and_then(count: int, shortest: float, longest: float) -> None:
     for _ in range(count):
-        time.sleep(random.uniform(0.01, 0.08))
+        time.sleep(random.uniform(shortest, longest))
         with begin() as transaction:
             transaction.execute(ORDER)
             stopwatch.using(transaction=transaction).enqueue(time.time())
@@ -53,8 +53,8 @@ if __name__ == "__main__":
     match sys.argv[1:]:
         case ["set-up"]:
             set_up()
-        case ["now-and-then", count]:
-            now_and_then(int(count))
+        case ["now-and-then", count, shortest, longest]:
+            now_and_then(int(count), float(shortest), float(longest))
         case ["on-cue"]:
             transactions.on_cue(enqueuing)
         case _:

@@ -3,6 +3,7 @@
 The worker has an async job, uvloop, LISTEN and no logging. The producer uses psycopg directly.
 """
 
+import logging
 import sys
 
 import procrastinate
@@ -11,6 +12,7 @@ import transactions
 import uvloop
 from work import CONCURRENCY, TEMPLATE, awaited
 
+logging.getLogger("procrastinate.blueprints").setLevel(logging.ERROR)  # It warns of `__main__`.
 pool = {"min_size": min(CONCURRENCY + 1, 20)}
 app = procrastinate.App(
     connector=procrastinate.PsycopgConnector(conninfo=transactions.DATABASE, **pool)
