@@ -29,7 +29,8 @@ class Explaining:
         verb = "EXPLAIN QUERY PLAN" if self.engine.name == "sqlite" else "EXPLAIN"
         plan = connection.execute(text(f"{verb} {sql}"), values).all()
         if self.engine.name == "mysql":
-            steps = [step for step in plan if step.table in ("suisha_outbox", "r")]
+            # A join with a derived table counts too, since it may be made the other way round.
+            steps = [step for step in plan if step.table != "p"]
             return [step.key if step.type != "index" else "a whole index" for step in steps]
         pattern = {
             "sqlite": r"(?:SCAN|SEARCH) (?:suisha_outbox|r)\b(?: USING )?(.*)",

@@ -11,6 +11,7 @@ from collections.abc import Collection, Sequence
 from .._core.errors import ConfigError
 
 NAME = "suisha_outbox"
+_LONGEST_LIST = 500
 
 
 class Sql(ABC):
@@ -92,15 +93,21 @@ class _MySql(Sql):
 
     def select(self, columns: Sequence[str], ids: Collection[int], where: str = "1 = 1") -> str:
         table = f"{self.name} r FORCE INDEX (PRIMARY)"
-        return f"SELECT {', '.join(columns)} FROM {table} WHERE id IN ({_listed(ids)}) AND {where}"
+        return f"SELECT {', '.join(columns)} FROM {table} WHERE {self._among(ids)} AND {where}"
 
     def update(self, changes: str, ids: Collection[int], where: str) -> str:
         table = f"{self.name} FORCE INDEX (PRIMARY)"
-        return f"UPDATE {table} SET {changes} WHERE id IN ({_listed(ids)}) AND {where}"
+        return f"UPDATE {table} SET {changes} WHERE {self._among(ids)} AND {where}"
 
     def delete(self, ids: Collection[int], where: str) -> str:
         table = f"{self.name} FORCE INDEX (PRIMARY)"
-        return f"DELETE {self.name} FROM {table} WHERE id IN ({_listed(ids)}) AND {where}"
+        return f"DELETE {self.name} FROM {table} WHERE {self._among(ids)} AND {where}"
+
+    def _among(self, ids: Collection[int]) -> str:
+        """MariaDB turns a list of 1,000 into a join, which scans the table in spite of the hint."""
+        every = sorted(ids)
+        lists = [_listed(every[n : n + _LONGEST_LIST]) for n in range(0, len(every), _LONGEST_LIST)]
+        return f"(id IN ({') OR id IN ('.join(lists)}))"
 
 
 class _Sqlite(Sql):
