@@ -57,6 +57,7 @@ bench: $(VENV)/.development redis postgres
 soak: $(VENV)/.development redis postgres mariadb
 	PYTHONPATH=tools $(BIN)/python -m flowsim $(SEED)
 	PYTHONPATH=tools $(BIN)/python -m soak $(SEED)
+	PYTHONPATH=tools $(BIN)/python -m outboxsoak $(SEED)
 	PYTHONPATH=tools $(BIN)/python -m celeryfleet $(SEED)
 
 # CONFORMANCE takes --worker celery or suisha, --pool threads, and -k as in pytest.

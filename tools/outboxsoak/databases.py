@@ -3,6 +3,7 @@
 import contextlib
 import socket
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from mariadblab import MariaDb
 from postgreslab import Postgres
 from suisha import App
 
-SERVERS = {"postgresql": Postgres, "mariadb": MariaDb, "sqlite": None}
+SERVERS = {"postgresql": partial(Postgres, quiet=True), "mariadb": MariaDb, "sqlite": None}
 SQLITE_PATIENCE = 30
 _ASYNC_DRIVERS = {"sqlite": "aiosqlite", "postgresql": "asyncpg", "mysql": "aiomysql"}
 
