@@ -46,6 +46,8 @@ class Shutdown:
     """How many runs of a handler must be known before they are taken to show that the next would
     not finish in time."""
     quota: Quota | None = None
+    max_memory: int | None = None
+    """The bytes past which this process, or a child that runs its jobs, is replaced."""
     outlasts_sigterm = False
     """Only SIGINT, as a second signal, exits at once."""
 

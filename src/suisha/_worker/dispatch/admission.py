@@ -82,7 +82,9 @@ class Admission:
         return False
 
     def _counted(self, prepared: Prepared) -> Prepared:
-        if (quota := self._shutdown.quota) and not quota.take(len(prepared.call.inputs)):
+        """A run in a child process counts toward that child's quota instead."""
+        quota, call = self._shutdown.quota, prepared.call
+        if quota and not call.handler.home and not quota.take(len(call.inputs)):
             return replace(prepared, refusal=HAND_BACK)
         return prepared
 
