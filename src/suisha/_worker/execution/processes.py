@@ -15,16 +15,19 @@ from ..._core.errors import JobTimeout, SuishaError
 from ..._core.outcomes import DONE, DUPLICATE, HAND_BACK, Kind
 from ..._core.specs import HandlerSpec
 from ..._telemetry import formats
+from ..._telemetry.logs import log
 from ..call import Call, Input, Result
 from ..context import Context
 from ..shutdown import Shutdown
-from . import child
+from . import child, memory
 from .active import ActiveCalls
 
 _LOOK_EVERY = 0.05
 _LAST_CHANCE = 0.25
 """Seconds after a timeout in which the handler can stop by itself, and so spare its process."""
 _CLOSING_TIME = 0.8
+_RETIRING_TIME = 10
+"""Seconds that a process which is being replaced has to close its lifespan."""
 
 
 class ProcessDied(SuishaError):
@@ -36,7 +39,7 @@ class _ShutDown(Exception):
 
 
 class Processes:
-    """Each process runs one call at a time, and is used again if it survives."""
+    """Each process runs one call at a time, and is used again if it survives and is not spent."""
 
     def __init__(self) -> None:
         self._idle: list[_Process] = []
@@ -46,7 +49,7 @@ class Processes:
         """Blocks until the call has ended. Its timeout starts once the handler has been loaded."""
         process = context = None
         try:
-            process = self._take()
+            process = self._take(shutdown)
             process.load(call.handler, shutdown)
             if shutdown.stopping:  # Loading can take seconds, and the call has not started yet.
                 raise _ShutDown
@@ -57,6 +60,7 @@ class Processes:
             return active.end(context, ending) if context else Result(ending)
         finally:
             if process:
+                process.retire_if_spent(shutdown)
                 with self._lock:
                     self._idle.append(process)
         outcome = replace(reply.outcome, error=_unpickled(reply.error, reply.outcome.reason))
@@ -74,13 +78,15 @@ class Processes:
         for each in idle:
             each.kill(max(deadline - time.monotonic(), 0))
 
-    def _take(self) -> "_Process":
-        with self._lock:
-            while self._idle:
-                if (found := self._idle.pop()).is_alive:
+    def _take(self, shutdown: Shutdown) -> "_Process":
+        """A spent process ends before another takes its place, so their memory never adds up."""
+        while True:
+            with self._lock:
+                if not self._idle:
+                    return _Process()
+                if (found := self._idle.pop()).is_usable:
                     return found
-                found.kill()
-            return _Process()
+            found.see_off(shutdown)
 
 
 class _Process:
@@ -93,10 +99,12 @@ class _Process:
         theirs.close()
         far_end.close()
         self._loaded: set[HandlerSpec] = set()
+        self._runs = 0
+        self._retired_by = 0.0
 
     @property
-    def is_alive(self) -> bool:
-        return not self._pipe.closed and self._process.is_alive()
+    def is_usable(self) -> bool:
+        return not (self._retired_by or self._pipe.closed) and self._process.is_alive()
 
     def load(self, handler: HandlerSpec, shutdown: Shutdown) -> None:
         """Has the process import the handler and start the lifespan, unless it has done so."""
@@ -108,8 +116,28 @@ class _Process:
 
     def run(self, call: Call, context: Context, shutdown: Shutdown) -> child.Reply:
         request = _request_for(call.handler, call.inputs[0])
+        self._runs += 1
         reply: child.Reply = self._ask(("run", request), call.handler, shutdown, context)
         return reply
+
+    def retire_if_spent(self, shutdown: Shutdown) -> None:
+        """It does not wait for the process to end, since that would hold up the settling."""
+        pid, quota = self._process.pid, shutdown.quota
+        if not (quota or shutdown.max_memory) or not pid or self._pipe.closed:
+            return
+        if excess := memory.excess(pid, shutdown.max_memory):
+            log.info("Child process %d %s. Replacing it.", pid, excess)
+        if excess or (quota and self._runs >= quota.size):
+            self._retired_by = time.monotonic() + _RETIRING_TIME
+            self.ask_to_close()
+
+    def see_off(self, shutdown: Shutdown) -> None:
+        """Waits for a process that has retired to close its lifespan, and kills what is left."""
+        while self._process.is_alive() and time.monotonic() < self._retired_by:
+            if shutdown.stopping:
+                return self.kill(_CLOSING_TIME)
+            self._process.join(_LOOK_EVERY)
+        return self.kill()
 
     def ask_to_close(self) -> None:
         with contextlib.suppress(OSError):
