@@ -2,7 +2,7 @@
 
 A child writes its vitals to a file, and stops in order when its standard input closes. That is how
 it is asked to stop, since on Windows `terminate` kills at once. It also means that not even kill -9
-of the supervisor leaves an orphan.
+of the supervisor leaves an orphan. A byte on that input asks it to finish, however long that takes.
 """
 
 import contextlib
@@ -64,6 +64,13 @@ class _Child:
         self.process.stdin.close()
         self._terminate_at = self._terminate_at or time.monotonic() + _TIME_TO_REPORT
 
+    def ask_to_finish(self) -> None:
+        assert self.process.stdin
+        if not self.is_retiring:
+            self.is_retiring = True
+            with contextlib.suppress(OSError):
+                os.write(self.process.stdin.fileno(), b".")
+
     def kill(self) -> None:
         with self.process:  # Leaving the block closes its input, and waits for it.
             self.process.kill()
@@ -81,7 +88,7 @@ class Supervisor:
         self._ended = Counter[str]()
         self._changed = threading.Event()
         self._signals: list[float] = []
-        self._has_worked = False
+        self._has_worked = self._is_finishing = False
         self._failures = self._status = 0
         self._start_at = 0.0
 
@@ -91,15 +98,26 @@ class Supervisor:
             signal.signal(number, lambda *_: self._signals.append(time.monotonic()))
         with tempfile.TemporaryDirectory(prefix="suisha-") as folder, self._watching_files():
             try:
-                while not (self._signals or self._status):
+                while not (self._signals or self._status or self._is_finishing):
                     self._reload_if_changed()
                     self._fill(Path(folder))
                     self._look()
+                self._let_finish()
                 self._stop()
             finally:
                 for child in self._children:
                     child.kill()
         return self._status
+
+    def finish(self) -> None:
+        """Have `run` return once the running handlers have ended. Any thread may call it."""
+        self._is_finishing = True
+
+    def _let_finish(self) -> None:
+        while self._children and not (self._signals or self._status):
+            for child in self._children:
+                child.ask_to_finish()
+            self._look()
 
     def _fill(self, folder: Path) -> None:
         """Start missing workers.

@@ -1,8 +1,11 @@
 """`suisha worker`"""
 
+import contextlib
 import enum
 import gc
 import logging
+import os
+import re
 import sys
 import time
 from pathlib import Path
@@ -14,9 +17,12 @@ from typer.core import TyperCommand
 
 from .._telemetry import formats
 from .._telemetry.vitals import Monitor
+from .._worker.execution import memory
 from . import celery_flags, health, loading, stopping, supervised, working
+from .ecs_agent import Agent
 from .health import Fleet
 from .options import AppArgument, Broker, Concurrency, LogLevel, Pool, Queues
+from .protection import Protection
 from .supervisor import Supervisor
 
 log = logging.getLogger("suisha")
@@ -38,6 +44,19 @@ class Command(TyperCommand):
         return super().parse_args(ctx, args)
 
 
+def _bytes_in(size: str) -> int:
+    found = re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([MG])i?B?", size.strip(), re.IGNORECASE)
+    amount = int(float(found[1]) * 2 ** (20 if found[2] in "Mm" else 30)) if found else 0
+    if not amount:
+        raise typer.BadParameter(f"{size!r} is not a size above 0. Write it as in 512M or 1.5G.")
+    if not memory.resident(os.getpid()):
+        raise typer.BadParameter(
+            "A process's size is read from Linux's /proc, which this system lacks, so the limit "
+            "could not be kept. Use --max-jobs."
+        )
+    return amount
+
+
 def worker(
     ctx: typer.Context,
     app: AppArgument = None,
@@ -47,6 +66,17 @@ def worker(
     max_jobs: Annotated[
         int | None, Option(min=1, help="Replace a process once it has run this many.")
     ] = None,
+    max_memory: Annotated[
+        int | None,
+        Option(
+            parser=_bytes_in,
+            metavar="SIZE",
+            help="Replace a process that is past this, as in 512M.",
+        ),
+    ] = None,
+    protect: Annotated[
+        bool, Option("--protect", help="On ECS, hold off scale-in and deploys while handlers run.")
+    ] = False,
     grace: Annotated[
         float | None,
         Option(min=0, help="Seconds that a shutdown may take. Default: 25, or 12 h for Celery."),
@@ -71,7 +101,8 @@ def worker(
     """Run the app's handlers until stopped."""
     stopping.exit_on_signals()
     formats.chosen = log_format.value
-    if not vitals_file and (processes > 1 or max_jobs or reload):
+    agent = Agent() if protect and not vitals_file else None
+    if not vitals_file and (processes > 1 or max_jobs or max_memory or reload):
         formats.show_logs()
         command = [sys.executable, "-m", "suisha", *sys.argv[1:]]
         supervisor = Supervisor(
@@ -79,11 +110,18 @@ def worker(
         )
         if health_port:
             health.serve(health_host, health_port, lambda: supervisor.fleet)
-        raise typer.Exit(supervisor.run())
+        protection = agent and Protection(agent, lambda: supervisor.fleet, supervisor.finish)
+        with protection.kept() if protection else contextlib.nullcontext():
+            status = supervisor.run()
+        raise typer.Exit(status)
 
     monitor = Monitor()
+
+    def alone() -> Fleet:
+        return Fleet([*filter(None, [monitor.latest])], {})
+
     if health_port and not vitals_file:
-        health.serve(health_host, health_port, lambda: Fleet([*filter(None, [monitor.latest])], {}))
+        health.serve(health_host, health_port, alone)
     loaded = loading.load(app, broker)
     names = working.queues_in(queue)
     size = working.configure(loaded, names, concurrency, pool, loglevel, beat, max_tasks_per_child)
@@ -93,10 +131,13 @@ def worker(
     monitor.grace = usual if grace is None else grace
     running = loaded.worker(queues=names, concurrency=size, grace=monitor.grace)
     running._shutdown.outlasts_sigterm = bool(loaded._wiring.given.peer)
-    if health_port or vitals_file:
+    if agent:
+        protection = Protection(agent, alone, lambda: supervised.finish(running))
+        loaded._registry.extensions.append(protection)
+    if health_port or vitals_file or agent:
         loaded._wiring.services.monitor = monitor
     report = vitals_file and supervised.report_to_supervisor(
-        running, monitor, vitals_file, max_jobs
+        running, monitor, vitals_file, max_jobs, max_memory
     )
     _collect_less_often()
     running.run()
