@@ -23,7 +23,7 @@ APT := $(if $(filter 0,$(shell id -u)),,sudo) env DEBIAN_FRONTEND=noninteractive
 SYSTEM_INSTALL = $(if $(shell command -v brew),brew install $(1),($(APT) update && $(APT) install -y $(2)))
 
 .PHONY: demo test test-quick test-full test-lowest lint bench soak conformance
-.PHONY: redis postgres pgbouncer mariadb chromium
+.PHONY: redis postgres pgbouncer mariadb chromium tofu
 
 demo: $(VENV)/.runtime
 	$(BIN)/suisha demo
@@ -37,7 +37,7 @@ test: $(VENV)/.development redis
 test-quick: $(VENV)/.development redis
 	$(BIN)/pytest $(PYTEST_FLAGS) -m "not slow"
 
-test-full: $(VENV)/.development redis postgres pgbouncer mariadb chromium
+test-full: $(VENV)/.development redis postgres pgbouncer mariadb chromium tofu
 	$(BIN)/pytest -n 6 --dist worksteal -m slow
 	$(MAKE) --no-print-directory test-lowest
 	$(MAKE) --no-print-directory conformance CONFORMANCE="--worker suisha"
@@ -78,6 +78,16 @@ mariadb:
 
 chromium:
 	@command -v chromium >/dev/null || $(call SYSTEM_INSTALL,chromium,chromium)
+
+tofu: .venv-tofu/.installed
+
+# The provider is what lets OpenTofu check each resource. It takes about 1 GB.
+.venv-tofu/.installed:
+	@command -v micromamba >/dev/null || { echo "Install micromamba, which fetches OpenTofu."; exit 1; }
+	rm -rf $(@D)
+	micromamba create --quiet --yes --prefix $(CURDIR)/$(@D) --channel conda-forge \
+		opentofu=1.11.5 terraform-provider-aws=6.46.0
+	touch $@
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)

@@ -77,3 +77,12 @@ def test_a_url_is_in_its_own(host, partition, region):
 def test_an_app_with_no_queues_is_told_so():
     with pytest.raises(ConfigError, match="has no queues"):
         App(broker="local").admin.iam_policy()
+
+
+def test_it_allows_scale_in_protection_only_when_asked_to():
+    app = App(broker="local", region="cn-north-1")
+    app.job(name="job")(lambda: None)
+    *usual, added = app.admin.iam_policy(protect=True)["Statement"]
+    assert usual == app.admin.iam_policy()["Statement"]
+    assert added["Action"] == ["ecs:UpdateTaskProtection"]
+    assert added["Resource"] == ["arn:aws-cn:ecs:*:*:task/*"]

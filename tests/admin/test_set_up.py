@@ -67,7 +67,7 @@ def test_the_template_passes_cfn_lint_and_makes_queues_that_pass_doctor(moto, pr
     findings = json.loads(project.suisha("doctor", "--app", "jobs:app", "--json"))
     assert [finding["level"] for finding in findings] == ["ok"] * 6
     kinds = [resource["Type"] for resource in json.loads(template)["Resources"].values()]
-    assert (kinds.count("AWS::SQS::Queue"), kinds.count("AWS::CloudWatch::Alarm")) == (7, 3)
+    assert (kinds.count("AWS::SQS::Queue"), kinds.count("AWS::CloudWatch::Alarm")) == (7, 7)
 
 
 def test_the_policy_is_enough_with_every_other_action_denied(lab, app):

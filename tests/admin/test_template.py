@@ -2,10 +2,12 @@
 
 import json
 
+import boto3
 import pytest
 from cfnlint.api import lint
 
 from suisha import App, ConfigError
+from tests.support import logged
 
 URL = "https://sqs.cn-north-1.amazonaws.com.cn/123456789012"
 
@@ -62,6 +64,43 @@ def test_a_dead_letter_queue_gets_one_of_its_own_only_if_it_has_a_handler():
 
 def test_queues_that_hold_each_others_dead_letters_do_not_depend_on_each_other():
     assert queues_of(app_with(["a", "b"], {"a": "b", "b": "a"})).keys() == {"a", "b"}
+
+
+def test_each_queue_that_should_be_emptied_has_an_alarm_on_its_oldest_message():
+    template = app_with(["a", "b"], {"b": "failed", "failed": None}).admin.cloudformation()
+    alarms = [r["Properties"] for r in template["Resources"].values() if "Alarm" in r["Type"]]
+    assert {(a["Dimensions"][0]["Value"], a["MetricName"]) for a in alarms} == {
+        ("a", "ApproximateAgeOfOldestMessage"),
+        ("b", "ApproximateAgeOfOldestMessage"),
+        ("a-dead", "ApproximateNumberOfMessagesVisible"),
+        ("failed", "ApproximateNumberOfMessagesVisible"),
+    }
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("prefix", ["", "big/"])
+def test_the_payload_bucket_is_made_only_when_asked_for_since_it_may_exist(moto, prefix):
+    app = app_with(["a"], large_payloads=f"s3://payloads/{prefix}")
+    assert queues_of(app).keys() == {"a", "a-dead"}
+    stacks, s3 = (boto3.Session().client(name) for name in ("cloudformation", "s3"))
+    template = app.admin.cloudformation()
+    stacks.create_stack(StackName="without", TemplateBody=json.dumps(template))
+    assert s3.list_buckets()["Buckets"] == []
+    moto.reset()
+    chosen = [{"ParameterKey": "CreatePayloadBucket", "ParameterValue": "true"}]
+    stacks.create_stack(StackName="with", TemplateBody=json.dumps(template), Parameters=chosen)
+    assert [bucket["Name"] for bucket in s3.list_buckets()["Buckets"]] == ["payloads"]
+    bucket = template["Resources"]["PayloadBucket"]
+    [rule] = bucket["Properties"]["LifecycleConfiguration"]["Rules"]
+    assert (rule["Prefix"], bucket["UpdateReplacePolicy"]) == (prefix, "Retain")
+    assert template["Parameters"][rule["ExpirationInDays"]["Ref"]]["MinValue"] > 28
+
+
+def test_a_stack_that_has_no_room_for_the_alarms_on_age_does_without(caplog):
+    template = app_with(map("q{}".format, range(166))).admin.cloudformation()
+    assert len(template["Resources"]) == 498
+    assert list(template["Parameters"]) == ["AlarmTopic"]
+    assert logged(caplog, "leaves out the alarms")
 
 
 @pytest.mark.parametrize(

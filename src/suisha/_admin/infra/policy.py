@@ -5,21 +5,21 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
-from .._brokers.addresses import locate
-from .._brokers.protocol import Broker
-from .._core import io, sqs
-from .._core.errors import BrokerError, ConfigError
-from .._core.outage import log
-from .._core.specs import QueueSpec
-from .._core.sqs import QueueInfo
-from .infra import NO_QUEUES, is_name, planned_dead_letters
-from .setup import Setup
+from ..._brokers.addresses import locate
+from ..._brokers.protocol import Broker
+from ..._core import io, sqs
+from ..._core.errors import BrokerError, ConfigError
+from ..._core.outage import log
+from ..._core.specs import QueueSpec
+from ..._core.sqs import QueueInfo
+from ..setup import Setup
+from .resources import NO_QUEUES, is_name, planned_dead_letters
 
 _WORK = ["ChangeMessageVisibility", "DeleteMessage", "ReceiveMessage"]
 _PATIENCE = 8
 
 
-def iam(setup: Setup) -> dict[str, Any]:
+def iam(setup: Setup, *, protect: bool) -> dict[str, Any]:
     """Builds the policy for producers and workers. Operators' commands need more permissions."""
     plan, partition = setup.plan(), setup.sdk.partition
     if not plan.queues and not setup.payloads:
@@ -46,6 +46,8 @@ def iam(setup: Setup) -> dict[str, Any]:
         bucket = f"arn:{partition(None)}:s3:::{name}"
         resources["s3:PutObject",] = [f"{bucket}/{prefix}*"]
         resources["s3:GetObject", "s3:ListBucket"] = [bucket, f"{bucket}/*"]
+    if protect:
+        resources["ecs:UpdateTaskProtection",] = [f"arn:{partition(None)}:ecs:*:*:task/*"]
     statements = [
         {"Effect": "Allow", "Action": list(actions), "Resource": arns}
         for actions, arns in resources.items()
@@ -77,7 +79,7 @@ def _dead_letter_queues(queues: list[QueueSpec], broker: Broker) -> dict[str, st
 async def _settings(queues: list[QueueSpec], broker: Broker) -> list[QueueInfo | str]:
     """Returns each queue's settings, or why they are unknown. It tries once, as AWS may be
     absent."""
-    from .._brokers.sqs import SqsBroker
+    from ..._brokers.sqs import SqsBroker
 
     async def ask(queue: QueueSpec) -> QueueInfo | str:
         if not isinstance(broker, SqsBroker):

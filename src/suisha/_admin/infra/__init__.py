@@ -1,0 +1,1 @@
+"""What `suisha infra` prints."""
