@@ -12,9 +12,10 @@ from .._outbox.status import OutboxStatus
 from .._stores import history
 from .._stores.storage import Storage
 from .._workflows.values import Signal
-from . import doctor, infra, policy, purging, queues, retrying, schedules, workflows
+from . import doctor, purging, queues, retrying, schedules, workflows
 from .dead_letters.actions import DeadLetters
 from .doctor import Finding
+from .infra import cloudformation, policy, resources, terraform
 from .queues import QueueRecord
 from .records import Records
 from .schedules import ScheduleRecord
@@ -253,17 +254,20 @@ class Admin:
         return await io.arun(doctor.examine(self._setup.plan(), self._setup.services))
 
     def cloudformation(self) -> dict[str, Any]:
-        """A template of the app's queues, their dead-letter queues, and an alarm for each."""
-        plan = self._setup.plan()
-        has_workflows = any(job.driver for job in plan.jobs.values())
-        return infra.cloudformation(plan, sweeps=self._setup.has_outbox or has_workflows)
+        """A template of the app's queues, their dead-letter queues, alarms and payload bucket."""
+        return cloudformation.template(resources.needed_by(self._setup))
 
-    def iam_policy(self) -> dict[str, Any]:
+    def terraform(self) -> str:
+        """What `cloudformation` returns, as the text of a Terraform module."""
+        return terraform.module(resources.needed_by(self._setup))
+
+    def iam_policy(self, *, protect: bool = False) -> dict[str, Any]:
         """Returns the smallest policy that the app's producers and workers need.
 
-        It asks SQS, if it can, where each queue's dead letters go.
+        It asks SQS, if it can, where each queue's dead letters go. `protect` adds what
+        `suisha worker --protect` needs.
         """
-        return policy.iam(self._setup)
+        return policy.iam(self._setup, protect=protect)
 
     def _queues(self) -> Coroutine[Any, Any, list[QueueRecord]]:
         return queues.survey(self._setup.plan(), self._setup.prefix, self._setup.services)
