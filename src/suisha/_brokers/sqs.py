@@ -131,6 +131,10 @@ class SqsBroker:
     async def purge(self, queue: str) -> None:
         await self._on(queue, "PurgeQueue")
 
+    async def remove(self, queue: str) -> None:
+        """Delete the queue itself, with its messages."""
+        await self._while_new(queue, "QueueDoesNotExist", partial(self._on, queue, "DeleteQueue"))
+
     def clock_skew(self) -> float:
         return self._client.last_skew()
 
