@@ -24,11 +24,14 @@ PACKAGES = {
     ],
     "boto3": ["--constraint", f"{ROOT}/requirements-dev.txt", "boto3"],
     "celery": ["celery[sqs]==5.7.0"],
+    "celery-redis": ["celery[redis,sqs]==5.7.0"],
+    "dbos": ["dbos==3.9.0"],
     "dramatiq": ["dramatiq==2.2.1", "dramatiq-sqs==0.4.4"],
     "fanferro": ["fanferro[msgspec]==0.5.0", "uvloop"],
     "huey": ["huey==3.5.5"],
     "procrastinate": ["procrastinate==3.10.0", "psycopg[binary,pool]", "uvloop"],
     "taskiq": ["taskiq==0.13.0", "taskiq-aio-sqs==2.1.1", "uvloop"],
+    "temporal": ["temporalio==1.35.0"],
 }
 NODE_MODULES = HOME / "node" / "node_modules"
 
