@@ -97,6 +97,12 @@ def redact(json: str, names: Collection[str]) -> Redacted:
     return Redacted(text.dump(shown), sorted(secrets, key=len, reverse=True), bool(hidden))
 
 
+def matcher(names: Collection[str]) -> Callable[[str], bool]:
+    """Returns a test of whether a key is one of those names, in any style of case."""
+    wanted = set(map(_folded, names))
+    return lambda key: _folded(key) in wanted
+
+
 def merged(several: Iterable[Redacted]) -> Redacted:
     secrets = {secret for each in several for secret in each.secrets}
     return Redacted("", sorted(secrets, key=len, reverse=True))

@@ -127,11 +127,19 @@ class Arguments:
     def json_for(self, name: str, typed: str) -> bytes:
         """Converts what someone typed for an argument: as JSON if that fits its type, else as
         text."""
-        decode = (self._signature.codecs.get(name) or self._codec_of_rest(name)).decode
+        decode = self.codec_of(name).decode
         with contextlib.suppress(*BAD_VALUE):
             if not isinstance(decode(text.checked(typed)), str):
                 return typed.encode()
         return _join(typed.encode(errors="replace").decode())
+
+    def codec_of(self, name: str) -> Codec:
+        """Raises `ArgumentError` if the job takes no such argument."""
+        return self._signature.codecs.get(name) or self._codec_of_rest(name)
+
+    def names(self) -> list[str]:
+        """Returns the parameters that a call may give by name."""
+        return [name for name in self._signature.codecs if name != self._signature.rest]
 
     def keyed_by(self, option: str, function: Callable[..., Any]) -> Callable[[Any], Any]:
         """Adapts a key function, which takes all of the job's arguments or some of them by name, so
