@@ -1,12 +1,13 @@
 import json
 import shlex
+import shutil
 
 import boto3
 import pytest
 
 from suisha import App, EnqueueError
 from suisha._wire import lines
-from tests.support import depth
+from tests.support import ROOT, depth
 
 APP = """
     from decimal import Decimal
@@ -50,8 +51,8 @@ def test_a_file_as_people_save_it_gives_the_same_jobs(lab, project):
     [
         (f'{CLEAN}\n{{"user": "x"}}'.encode(), 'Line 4: pay(): argument "user": Expected `int`'),
         (CLEAN.encode("utf-16"), "is not UTF-8 text"),
-        (b"user,note\n1,a\n", "must be JSON Lines"),
-        (b'[{"user": 1}]', "Each line must be one JSON object"),
+        (b"user,note\n1,a\nx,b\n", 'Row 3, column "user": "x" does not fit'),
+        (b'[{"user": 1}, 2]', "Item 2: It must be one JSON object"),
         (b'{"user": 1}\r\n' * 9000 + b"\r\n" * 90_000 + b"{", "Line 99001: "),
         (b'{"user": 1}\n' * 9000 + b'{"note": "\xe9"}', "Line 9001 is not UTF-8"),
     ],
@@ -118,6 +119,31 @@ def test_memory_does_not_grow_with_the_lines(project, command, monkeypatch):
     peaks = [piped(project, f"yes {line} | head -{n}", *command)[1] for n in (300, 1000)]
     assert depth(App()) == 1300
     assert peaks[1] - peaks[0] < 40
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "shape",
+    [
+        "(echo user,note; yes 1,{note} | head -{n})",
+        """(echo [; yes '{{"user":1,"note":"{note}"}},' | head -{n}; echo '{{"user":1}}]') | tr -d '\\n'""",  # noqa: E501
+    ],
+    ids=["csv", "an array on one line"],
+)
+def test_memory_does_not_grow_with_the_rows_or_the_items(project, shape, monkeypatch):
+    monkeypatch.setenv("SUISHA_BROKER", "local")
+    producers = [shape.format(note="x" * 100_000, n=n) for n in (300, 1000)]
+    peaks = [piped(project, producer, "enqueue", "pay")[1] for producer in producers]
+    assert depth(App()) >= 1300
+    assert peaks[1] - peaks[0] < 40
+
+
+@pytest.mark.slow
+def test_the_sample_spreadsheet_runs_as_its_docstring_says(lab, project):
+    shutil.copytree(ROOT / "examples" / "invoices", project.folder, dirs_exist_ok=True)
+    command = "enqueue", "send_invoice", "--from", "invoices.csv", "--app", "jobs:app"
+    assert project.suisha(*command) == "Enqueued 3.\n"
+    assert "Müller, Jörg (1002) owes 1250.00 by 2026-02-15" in project.suisha("drain", "jobs:app")
 
 
 @pytest.mark.slow

@@ -92,13 +92,22 @@ def _import(name: str, attribute: str) -> ModuleType:
 
 
 def lines(source: str, longest: int = json_lines.LONGEST) -> json_lines.Lines:
-    """Reads the lines of a file as they are needed. "-" means standard input."""
+    """Reads the lines of a file as they are needed."""
 
     def numbered() -> Iterator[tuple[int, str]]:
+        yield from json_lines.read(text_of(source), longest)
+
+    return json_lines.Lines(numbered())
+
+
+def text_of(source: str) -> json_lines.Text:
+    """Starts to read a file. "-" means standard input."""
+
+    def pieces() -> Iterator[str]:
         try:
             with nullcontext(sys.stdin.buffer) if source == "-" else open(source, "rb") as file:
-                yield from json_lines.read(file, longest)
+                yield from json_lines.pieces_of(file)
         except OSError as error:
             raise typer.BadParameter(f"{source} cannot be read: {error.strerror}.") from None
 
-    return json_lines.Lines(numbered())
+    return json_lines.begun(pieces())

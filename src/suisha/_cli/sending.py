@@ -20,6 +20,10 @@ from .options import AppOption, Broker
 Source = Annotated[
     str | None, Option("--from", metavar="FILE", help="JSON Lines; - is standard input.")
 ]
+Calls = Annotated[
+    str | None,
+    Option("--from", metavar="FILE", help="CSV, a JSON array or JSON Lines; - is standard input."),
+]
 Delay = Annotated[float | None, Option(min=0, help="Seconds.")]
 Group = Annotated[str | None, Option(help="For a FIFO queue.")]
 
@@ -27,13 +31,13 @@ Group = Annotated[str | None, Option(help="For a FIFO queue.")]
 def enqueue(
     name: Annotated[str, Argument(metavar="JOB")],
     arguments: Annotated[list[str] | None, Argument(metavar="[NAME=VALUE]...")] = None,
-    source: Source = None,
+    source: Calls = None,
     delay: Delay = None,
     group: Group = None,
     app: AppOption = None,
     broker: Broker = None,
 ) -> None:
-    """Enqueue a job, or one for each line of a file. Its signature types the values."""
+    """Enqueue a job, or one for each row of a file. Its signature types the values."""
     loaded = loading.load(app, broker)
     loaded._registry.load()
     jobs = loaded._registry.sendables
@@ -48,8 +52,7 @@ def enqueue(
         return
     if arguments:
         raise typer.BadParameter("Give NAME=VALUE or --from, not both.")
-    # JSON that is written in ASCII takes up to three characters for each byte of other text.
-    prepared = json_lines.parsed(_lines(source, loaded, 3), partial(_prepared, job))
+    prepared = json_lines.parsed(_calls(source, loaded, job), partial(_prepared, job))
     typer.echo(f"Enqueued {progress.send(prepared, loaded.enqueue_many):,}.")
 
 
@@ -79,7 +82,7 @@ def send(
         producer.check(pack(line))
         return line
 
-    bodies = json_lines.parsed(_lines(source, loaded, 1), checked)
+    bodies = json_lines.parsed(loading.lines(source, _longest(loaded, 1)), checked)
     if len(bodies) == 1 and next(iter(bodies)).startswith("["):
         raise ArgumentError(
             "The input is one JSON array, which could be one message or many. Put each message on "
@@ -89,10 +92,23 @@ def send(
     typer.echo(f"Sent {count:,}.")
 
 
-def _lines(source: str, app: App, characters_per_byte: int) -> json_lines.Lines:
+def _calls(source: str, app: App, job: Job[..., Any]) -> json_lines.Lines:
+    """The content tells the format, since standard input has no name."""
+    from .._wire import csv_rows, json_array
+
+    # JSON that is written in ASCII takes up to three characters for each byte of other text.
+    text, longest = loading.text_of(source), _longest(app, 3)
+    if text.first_character == "{":
+        return json_lines.Lines(json_lines.read(text, longest))
+    if text.first_character == "[":
+        return json_lines.Lines(json_array.read(text, longest), "Item")
+    return json_lines.Lines(csv_rows.read(text, longest, job._arguments, job._redact), "Row")
+
+
+def _longest(app: App, characters_per_byte: int) -> int:
     if app._wiring.settings.payloads:
-        return loading.lines(source, characters_per_byte * sqs.MAX_PAYLOAD)
-    return loading.lines(source)
+        return characters_per_byte * sqs.MAX_PAYLOAD
+    return json_lines.LONGEST
 
 
 def _payload(job: Job[..., Any], pairs: list[str]) -> str:
@@ -108,7 +124,7 @@ def _payload(job: Job[..., Any], pairs: list[str]) -> str:
 def _prepared(job: Job[..., Any], payload: str) -> PreparedJob:
     """Prepare one call, and check its size now so that it cannot fail after others were sent."""
     if not payload.startswith("{"):
-        raise ArgumentError("Each line must be one JSON object, of the job's arguments by name.")
+        raise ArgumentError("It must be one JSON object, of the job's arguments by name.")
     call: Any = job._arguments.bind(payload)[0]
     prepared = job.prepare(*call.args, **call.keywords)
     job._wiring.runtime.get().producer.check(prepared._submission())

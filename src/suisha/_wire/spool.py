@@ -20,11 +20,12 @@ _NUMBER_AND_SIZE = struct.Struct("QQ")
 class Spool(Generic[T]):
     """A copy of the lines, since a pipe cannot be read twice and a file may change meanwhile.
 
-    Each line goes through `parse` as it is taken.
+    Each line goes through `parse` as it is taken. `unit` is what their numbers count.
     """
 
-    def __init__(self, parse: Callable[[str], T]) -> None:
+    def __init__(self, parse: Callable[[str], T], unit: str) -> None:
         self._parse = parse
+        self._unit = unit
         self._count = 0
         self._file = tempfile.SpooledTemporaryFile(_MOST_IN_MEMORY)  # noqa: SIM115
         weakref.finalize(self, _discard, self._file)
@@ -76,8 +77,8 @@ class Spool(Generic[T]):
         unbroken = sum(position == place for place, position in enumerate(sent))
         number, _ = next(itertools.islice(self._numbered(), unbroken, None))
         return EnqueueError(
-            f"Stopped with {len(sent):,} sent and {len(error.uncertain):,} uncertain. Line "
-            f"{number} is the first that is not known to be sent. {error.__cause__}",
+            f"Stopped with {len(sent):,} sent and {len(error.uncertain):,} uncertain. "
+            f"{self._unit} {number} is the first that is not known to be sent. {error.__cause__}",
             maybe_sent=error.maybe_sent,
             sent=sent,
             uncertain=[done + position for position in error.uncertain],
