@@ -4,12 +4,13 @@ import asyncio
 import contextlib
 import inspect
 import logging
+import sys
 import threading
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from concurrent.futures import Future
 from contextvars import ContextVar
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
 from msgspec import Struct
 
@@ -25,6 +26,8 @@ EventName = Literal[
 ]  # fmt: skip
 
 _MAX_BEHIND = 50_000
+_MAX_TEXT_BEHIND = 2**26
+"""How many characters of arguments, headers and results may wait for the hooks."""
 _in_hook = ContextVar("suisha.in_hook", default=False)
 
 
@@ -42,6 +45,26 @@ class Event(Struct, frozen=True, kw_only=True):
     duration: float | None = None
     """How many seconds the handler ran, or None if it has not run yet."""
     error: BaseException | None = None
+    arguments: Any = None
+    """A job's arguments by name, or a message's body, as JSON values and redacted. It is None if
+    this process has no handler to say what must be redacted."""
+    headers: Mapping[str, str] = {}
+    """The headers that the job was enqueued with."""
+    result: Any = None
+    """In a `success` event, what the job returned, as its record shows it."""
+
+    def __hash__(self) -> int:
+        """The fields that hold JSON values cannot be hashed."""
+        return hash((self.status, self.id, self.attempt))
+
+
+class Details(Protocol):
+    """An event's arguments, headers and result, which are decoded only on the hooks' thread."""
+
+    @property
+    def size(self) -> int: ...
+
+    def added_to(self, event: Event) -> Event: ...
 
 
 Hook = Callable[[Event], object]
@@ -59,22 +82,34 @@ class Events:
         """A worker's deadline has passed, so the program's exit is not to wait for hooks again."""
         self._thread = Threads("suisha-events")
         self._room = threading.Semaphore(_MAX_BEHIND)
+        self._text_behind, self._counting = 0, threading.Lock()
         self._used = self._dropping = False
         self._own_loop = io.PerProcess(partial(io.start_loop, "suisha-hooks"))
 
-    def emit(self, event: Event) -> None:
+    def emit(self, event: Event, details: Details | None = None) -> None:
         """Queue an event for its hooks. If they are too far behind, it is skipped."""
-        if event.status not in self.hooks:
+        if event.status not in self.hooks or not self._take_room():
             return
-        if self._room.acquire(blocking=False):
-            self._used = True
-            self._thread.put(partial(self._deliver, event))
-        elif not self._dropping:
-            self._dropping = True
-            log.error("Hooks are %d events behind, so events are being skipped.", _MAX_BEHIND)
+        size = details.size if details else 0
+        with self._counting:
+            if self._text_behind > _MAX_TEXT_BEHIND:
+                details, size = None, 0
+            self._text_behind += size
+        self._thread.put(partial(self._deliver, event, details, size))
+
+    def defer(self, work: Callable[[], None]) -> None:
+        """Queue some other reporting that runs the user's code, on the same terms as an event."""
+        if self._take_room():
+            self._thread.put(self._room.release)
+            self._thread.put(work)
 
     def flushed(self) -> Future[None]:
-        """Return a future that is done when the hooks have seen every event so far."""
+        """Return a future that is done when the hooks, and Sentry, have had everything so far."""
+        if "sentry_sdk" in sys.modules:
+            from . import sentry
+
+            if self._used or sentry.is_owed():
+                return self._thread.submit(sentry.flush)
         return self._thread.submit(lambda: None) if self._used else io.kept()
 
     def leave_behind(self) -> None:
@@ -101,9 +136,20 @@ class Events:
             self._own_loop.existing = None
             io.stop_loop(loop)
 
-    def _deliver(self, event: Event) -> None:
+    def _take_room(self) -> bool:
+        if has_room := self._room.acquire(blocking=False):
+            self._used = True
+        elif not self._dropping:
+            self._dropping = True
+            log.error("Hooks are %d events behind, so events are being skipped.", _MAX_BEHIND)
+        return has_room
+
+    def _deliver(self, event: Event, details: Details | None, size: int) -> None:
         _in_hook.set(True)
         self._room.release()
+        with self._counting:
+            self._text_behind -= size
+        event = details.added_to(event) if details else event
         for hook in self.hooks[event.status]:
             if (error := self._call(hook, event)) is not None:
                 name = getattr(hook, "__qualname__", type(hook).__qualname__)

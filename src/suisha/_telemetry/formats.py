@@ -7,14 +7,13 @@ from datetime import UTC, datetime
 from typing import Any
 
 from .._core.running import running
-from . import logs
+from . import logs, sentry
 
 log = logging.getLogger("suisha")
 
 chosen = "text"
 """The format that `show_logs` uses, here and in child processes."""
-_FIELDS = ("id", "name", "queue", "attempt")
-_USUAL = {*vars(logging.makeLogRecord({})), "message", "asctime"}
+_USUAL = {*vars(logging.makeLogRecord({})), "message", "asctime", sentry.TOLD}
 
 
 def show_logs(*others: logging.Logger) -> None:
@@ -84,7 +83,7 @@ def _prints(handler: logging.Handler, record: logging.LogRecord) -> bool:
 
 def _about(job: Any) -> dict[str, Any]:
     """Return a job's log attributes, prefixed so that they cannot clash with a user's `extra`."""
-    return {f"suisha_{field}": getattr(job, field) for field in _FIELDS}
+    return {f"suisha_{field}": getattr(job, field) for field in logs.JOB_FIELDS}
 
 
 def _label_records() -> None:

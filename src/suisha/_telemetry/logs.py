@@ -11,6 +11,9 @@ from types import TracebackType
 from .._core import io
 from .._core.threads import Threads
 
+JOB_FIELDS = ("id", "name", "queue", "attempt")
+"""What labels a job's log lines."""
+
 _MAX_BEHIND = 10_000
 _OWN_CODE = os.path.join(os.path.dirname(os.path.dirname(__file__)), "")
 

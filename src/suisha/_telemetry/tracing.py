@@ -22,14 +22,22 @@ def producing(operation: str, queue: str) -> AbstractContextManager[object]:
 
 def carrier(id: str | None = None) -> dict[str, str] | None:
     """Return the trace context for a message to carry, and put its id on the current span."""
+    sentrys = None
+    if "sentry_sdk" in sys.modules:
+        from . import sentry
+
+        sentrys = sentry.carrier()
     if not is_on():
-        return None
+        return sentrys
     from opentelemetry import propagate, trace
 
     if id:
         trace.get_current_span().set_attribute("messaging.message.id", id)
     carried: dict[str, str] = {}
     propagate.inject(carried)
+    for name, value in (sentrys or {}).items():  # Both libraries add to the list in "baggage".
+        is_shared = name == "baggage" and name in carried
+        carried[name] = f"{carried[name]},{value}" if is_shared else value
     return carried or None
 
 

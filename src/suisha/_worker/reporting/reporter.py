@@ -4,6 +4,7 @@ import logging
 import time
 from collections import Counter
 from collections.abc import Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct
@@ -11,8 +12,10 @@ from msgspec.structs import replace
 
 from ..._core.outcomes import DONE, HAND_BACK, SUPERSEDED, Kind, Outcome
 from ..._core.records import Status
+from ..._telemetry import sentry
 from ..._telemetry.events import Event, EventName, Events
-from ..._telemetry.logs import one_line, span, undo_disabling, users_traceback
+from ..._telemetry.logs import JOB_FIELDS, one_line, span, undo_disabling, users_traceback
+from ..._wire.details import RunDetails
 from ..call import Activity, Call
 from ..inflight import InFlight
 
@@ -61,7 +64,7 @@ class Reporter:
         """Unlike the other methods, this one is called on the handler's own thread."""
         if "processing" in self._events.hooks:
             for each in call.inputs:
-                self._events.emit(event_of(each.held, "processing"))
+                self._tell_hooks(each.held, "processing")
 
     def success(self, held: InFlight) -> None:
         self._note(held, "success", DONE)
@@ -120,7 +123,9 @@ class Reporter:
         """
         self._count(held, "failed")
         self._record(held, "retrying", replace(outcome, delay=wait))
-        self._events.emit(event_of(held, "failed", outcome.error))
+        self._tell_sentry(held, outcome)
+        if "failed" in self._events.hooks:
+            self._tell_hooks(held, "failed", outcome.error)
         fate = f"it stays in its queue, and comes back every {span(wait)} until retention ends."
         self._log(logging.ERROR, held, outcome, f"{fate} {obstacle}")
 
@@ -165,21 +170,53 @@ class Reporter:
             and (handler.redact or handler.home or not held.run.is_printable)
         ):
             fate, trace = f"{fate}\n{held.scrub(held.run.trace)}".rstrip(), None
+        extra = {f"suisha_{k}": getattr(held, k) for k in JOB_FIELDS}
+        if _is_for_sentry(held):
+            extra |= sentry.no_event()
         undo_disabling()  # The job itself may have set logging up.
         log.log(
             level,
             "%s failed%s with %s; %s",
             *(label(held), of, one_line(held.scrub(outcome.reason)).rstrip("."), fate),
             exc_info=trace,
-            extra={f"suisha_{k}": getattr(held, k) for k in ("id", "name", "queue", "attempt")},
+            extra=extra,
         )
 
     def _note(self, held: InFlight, status: Status, outcome: Outcome) -> None:
         self._count(held, status)
         if self.recorder:
             self.recorder.note(held, status, outcome)
+        if status == "failed":
+            self._tell_sentry(held, outcome)
         if status in self._events.hooks:
-            self._events.emit(event_of(held, status, outcome.error))
+            self._tell_hooks(held, status, outcome.error)
+
+    def _tell_hooks(
+        self, held: InFlight, status: EventName, error: BaseException | None = None
+    ) -> None:
+        event = Event(
+            status=status,
+            id=held.id,
+            name=held.name,
+            queue=held.queue,
+            attempt=held.attempt,
+            duration=held.run.duration,
+            error=error,
+        )
+        details = RunDetails(
+            held.arguments if held.handler else None,
+            held.handler.redact if held.handler else (),
+            held.job.extras.headers if held.job else None,
+            held.run.result if status == "success" else None,
+        )
+        self._events.emit(event, details)
+
+    def _tell_sentry(self, held: InFlight, outcome: Outcome) -> None:
+        """Reports a failure for good, unless the handler's side has."""
+        if _is_for_sentry(held) and not held.run.is_in_sentry:
+            from .incidents import report
+
+            self._events.defer(partial(report, [held], outcome))
 
     def _count(self, held: InFlight, status: str) -> None:
         self.counts[status] += 1
@@ -194,16 +231,9 @@ class Reporter:
             self.recorder.note(held, status, outcome)
 
 
-def event_of(held: InFlight, status: EventName, error: BaseException | None = None) -> Event:
-    return Event(
-        status=status,
-        id=held.id,
-        name=held.name,
-        queue=held.queue,
-        attempt=held.attempt,
-        duration=held.run.duration,
-        error=error,
-    )
+def _is_for_sentry(held: InFlight) -> bool:
+    """Another library's task is left to Sentry's own integration with that library."""
+    return sentry.is_on() and not (held.handler and held.handler.executor)
 
 
 def label(held: InFlight) -> str:
