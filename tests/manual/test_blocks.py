@@ -15,7 +15,7 @@ from starlette.applications import Starlette
 
 from suisha import App, Reject, current
 from suisha.testing import harness
-from tests.support import ROOT, code_blocks, wait_for, working
+from tests.support import ROOT, code_blocks, free_port, wait_for, working
 
 
 @dataclass
@@ -70,6 +70,17 @@ def test_fifo(page, h):
     page.run()
     assert [message.group for message in h.sent("events.fifo")] == ["ann", "bob"]
     assert h.run().success == 1
+
+
+@pytest.mark.slow
+def test_observing(project):
+    """Sentry and structlog change the process that imports them, so it has one of its own."""
+    blocks = "\n".join(code_blocks("docs/observing.md", "python"))
+    project.write(f"{blocks}\nsend_welcome.enqueue(7, 'hunter2')\napp.drain()")
+    dsn = f"http://key@127.0.0.1:{free_port()}/1"
+    output = project.run("jobs.py", SUISHA_BROKER="local", SENTRY_DSN=dsn)
+    assert '"job_name": "send_welcome"' in output
+    assert "send_welcome {'user_id': 7, 'api_token': '[redacted]'} {} sent" in output
 
 
 def test_retries(page):

@@ -17,7 +17,6 @@ from .._core import checks, sqs
 from .._core.errors import ConfigError
 from .._core.retry import Retry
 from .._core.specs import HandlerSpec, Plan, QueueSpec, Wrapper
-from .._telemetry import tracing
 from .._telemetry.events import Hook
 from .settings import Settings
 
@@ -229,11 +228,9 @@ class Registry(Struct):
 
 
 def _spans() -> list[Wrapper]:
-    if not tracing.is_on():
-        return []
-    from .._worker.execution.spans import SPANS
+    from .._worker.execution import spans
 
-    return [SPANS]
+    return spans.middleware()
 
 
 def _shadows(earlier: HandlerSpec, later: HandlerSpec) -> bool:

@@ -54,7 +54,7 @@ class Runtime:
         )
         self._registry, self._settings = registry, settings
         self._features: Mapping[str, Feature] | None = None
-        self._producer = Producer(sender, events, storage)
+        self._producer = Producer(sender, events, storage, registry.jobs)
         self._is_in_use = False
 
     @property

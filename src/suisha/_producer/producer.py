@@ -1,6 +1,6 @@
 """Passes submissions from any thread or event loop to the sender."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from functools import partial
 from typing import TYPE_CHECKING
@@ -9,6 +9,7 @@ from .._core import io, sqs
 from .._core.background import Background
 from .._core.errors import BrokerError, EnqueueError, describe
 from .._core.records import Status
+from .._core.specs import HandlerSpec
 from .._core.sqs import Outgoing
 from .._telemetry.events import Event, Events
 from .sender import Result, Sender, log_unexpected, too_large
@@ -29,7 +30,14 @@ class _AfterSending(BrokerError):
 class Producer:
     """Checks and sends submissions, then records each job and tells the hooks."""
 
-    def __init__(self, sender: Sender, events: Events, storage: "Storage | None") -> None:
+    def __init__(
+        self,
+        sender: Sender,
+        events: Events,
+        storage: "Storage | None",
+        jobs: Mapping[str, HandlerSpec] = {},
+    ) -> None:
+        self._jobs = jobs
         self._storage = storage
         self._background = Background(log_unexpected)
         self._sender = sender
@@ -144,13 +152,18 @@ class Producer:
                 submission.wait,
             )
         if status in self._events.hooks:
+            from .._wire.details import SentDetails
+
+            job = self._jobs.get(submission.job_name)
+            redact = job.redact if job else () if submission.is_remote else None
             self._events.emit(
                 Event(
                     status=status,
                     id=submission.job_id,
                     name=submission.job_name,
                     queue=submission.queue,
-                )
+                ),
+                SentDetails(submission.message.body, redact),
             )
 
 

@@ -37,6 +37,8 @@ class Context(Struct, eq=False):
     _is_interrupted: bool = False
     _saw_timeout: bool = False
     _saw_cancel: bool = False
+    _step: str = ""
+    """The name of the workflow's step, if this is the run of one."""
 
     def __repr__(self) -> str:
         return f"<Context of {self.name} {self.id}, attempt {self.attempt}>"

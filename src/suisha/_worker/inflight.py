@@ -44,6 +44,8 @@ class RunReport(Struct, frozen=True):
     saved: Saved = Saved()
     """The result of a workflow, or of its child."""
     waiting_for: str = ""
+    is_in_sentry: bool = False
+    """Its failure for good has been reported there, by the handler's side."""
 
 
 NOT_RUN = RunReport()
@@ -125,6 +127,13 @@ class InFlight(Struct, eq=False):
     @property
     def arguments(self) -> str:
         return self.job.payload or "{}" if self.job else self.open().body
+
+    @property
+    def carrier(self) -> dict[str, str]:
+        """Where its sender has put the trace context."""
+        if self.job:
+            return self.job.extras.trace or {}
+        return {n: a.value for n, a in self.open().attributes.items() if isinstance(a.value, str)}
 
     def copy_key(self, generations_ago: int = 0) -> str:
         """How the store names this copy of a job, once a retry by hand has superseded it."""

@@ -100,6 +100,11 @@ class Services(Struct):
     def paused(self) -> Container[str]:
         return self.storage.broadcasts.paused if self.storage else ()
 
+    @property
+    def wants_results(self) -> bool:
+        """Whether anything reads what a job returns: its record, or a hook."""
+        return self.storage is not None or "success" in self.events.hooks
+
     async def flush(self) -> None:
         """The order matters: a confirmed send calls a hook, and a hook may log."""
         if sending := [asyncio.wrap_future(f) for each in self.extensions for f in each.flushed()]:

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 from .._core.outcomes import HAND_BACK, Outcome, dead
 from .._worker.call import Call, Result
+from .._worker.execution import spans
 from .._worker.execution.active import ActiveCalls
 from .._worker.execution.runner import Runner
 from .._worker.shutdown import Shutdown
@@ -50,8 +51,13 @@ class Driver:
         context._steps = door.steps
         lease.on_halt = lambda: active.cancel(call)
         run = Run(call.first, lease, door, call.handler.retry)
+
+        async def function() -> object:
+            with spans.around_workflow(context):
+                return await door.start(call, self._make_flow(run))
+
         try:
-            outcome, value = await run.execute(lambda: door.start(call, self._make_flow(run)))
+            outcome, value = await run.execute(function)
         except asyncio.CancelledError:
             outcome, value = HAND_BACK, None
         except Exception as error:  # A fault in one run must not stop the worker.

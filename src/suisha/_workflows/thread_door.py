@@ -30,7 +30,6 @@ class _StepContext(Context, eq=False):
     """What `current()` returns in a step, and what middleware is given for it."""
 
     _run: Any = None
-    _step: str = ""
     _number: int = 1
 
     @property

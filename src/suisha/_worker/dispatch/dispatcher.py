@@ -41,6 +41,7 @@ class Dispatcher:
         fail: Callable[[BaseException], None],
         *,
         may_roll_back: bool,
+        keeps_results: bool,
     ) -> None:
         self._admission = admission
         self._limiter = limiter
@@ -50,7 +51,7 @@ class Dispatcher:
         self._finish = finish
         self._fail = fail
         self._may_roll_back = may_roll_back
-        self._keeps_results = limiter is not None  # Both need a store.
+        self._keeps_results = keeps_results
         self._fork_depth = forks.depth
         self._on_threads: set[Run] = set()
 

@@ -157,7 +157,7 @@ class _Child:
         self._is_cancelled = is_cancelled
 
     def _reply(self, call: Call, result: Result) -> None:
-        keeps = self._services.storage is not None
+        keeps = self._services.wants_results
         [(_, outcome, report)] = reports.conclude(call, result, self._failures, keeps_results=keeps)
         said = [record._verdict for record in call.inputs[0].records]
         completed, error = outcomes.completed(result, said, may_roll_back=self._may_roll_back), b""

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from ..._core.errors import describe
 from ..._core.outage import chance
 from ..._core.outcomes import DONE, Outcome
+from ..._telemetry import sentry
 from ..._telemetry.logs import users_traceback
 from ..._wire import redaction, text
 from ..._wire.values import codec
@@ -45,6 +46,10 @@ def conclude(
         each = (redaction.redact(one.held.arguments, names) for one in call.inputs)
         report = replace(report, secrets=redaction.merged(each))
     decided = [(each.held, outcome_of(each, result)) for each in call.inputs]
+    if sentry.is_on():  # Before the error's frames are cleared.
+        from ..reporting import incidents
+
+        report = incidents.concluded(call, decided, report)
     if type(result.ending) is not Outcome:
         failures.add(result.ending)  # type: ignore[arg-type]
     return _with_traces(decided, report)

@@ -61,6 +61,7 @@ class HandlerEngine(Engine):
             slots.finish,
             lambda error: io.call(self._fail, error),
             may_roll_back=not all(wrapper.is_own for wrapper in plan.middleware),
+            keeps_results=services.wants_results,
         )
         self._deadlocks = Deadlocks(concurrency, plan.queues)
         self._suspects = Suspects(slots)
