@@ -43,20 +43,20 @@ def carrier() -> dict[str, str] | None:
 def inherit_scope() -> None:
     """Keep the tags that the program has set, since a run starts with no context variables."""
     global _programs_scope
-    if hasattr(sdk(), "get_isolation_scope"):
-        _programs_scope = sdk().get_isolation_scope()
+    if hasattr(sdk(), "is_initialized"):
+        _programs_scope = sdk().Scope.get_isolation_scope()
 
 
 @contextlib.contextmanager
 def own_scope(name: str, trace: Mapping[str, str], *, is_nested: bool) -> Iterator[Any]:
     """Enter a new scope that continues the trace. A nested one starts as a copy of the current."""
     global _is_owed
-    scope = ((not is_nested and _programs_scope) or sdk().get_isolation_scope()).fork()
+    scope = ((not is_nested and _programs_scope) or sdk().Scope.get_isolation_scope()).fork()
     if not is_nested:
         scope.clear_breadcrumbs()
     try:
-        with _entered(Scopes(scope, sdk().get_current_scope().fork())):
-            for each in (scope, sdk().get_current_scope()):
+        with _entered(Scopes(scope, sdk().Scope.get_current_scope().fork())):
+            for each in (scope, sdk().Scope.get_current_scope()):
                 each.span = None
                 each.generate_propagation_context(dict(trace))
                 each.set_transaction_name(name, "task")
@@ -85,7 +85,7 @@ def transaction(
 
 def scopes() -> Scopes:
     """The current scope is copied, since it forgets the transaction when that ends."""
-    return Scopes(sdk().get_isolation_scope(), sdk().get_current_scope().fork())
+    return Scopes(sdk().Scope.get_isolation_scope(), sdk().Scope.get_current_scope().fork())
 
 
 def capture(error: BaseException, within: Scopes, facts: Mapping[str, object]) -> None:
