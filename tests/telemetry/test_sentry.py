@@ -152,11 +152,17 @@ def test_redacted_values_are_nowhere_in_an_event(lab, project, sentry, executor)
             holder: str
             cvv: str
 
+        def circle():
+            items = []
+            items += [items] * 3
+            return items
+
         @app.job(retry=TWICE, redact=["api_token", "cvv"], executor="{executor}")
         def pay(user: int, api_token: str, card: Card):
             header, nested = f"Bearer {{api_token}}", {{"all": [{{"cvv": card.cvv}}]}}
             logging.getLogger("shop").warning("Using %s", api_token)
             sentry_sdk.set_extra("sent", Exception(api_token))
+            sentry_sdk.set_extra("circle", circle())
             sentry_sdk.set_context("call", {{api_token: 1}})
             sentry_sdk.capture_message(f"Paying with {{api_token}}")
             try: raise KeyError(api_token)

@@ -33,7 +33,7 @@ class Scrubber:
         with sentry.harmless():
             sentry.attach_stack(event)
             _drop_own_variables(event)
-            return self._clean(event, False, 0) if self._names else event
+            return self._clean(event, False, ()) if self._names else event
         return None
 
     @cached_property
@@ -45,14 +45,15 @@ class Scrubber:
     def _is_redacted(self) -> Callable[[str], bool]:
         return redaction.matcher(self._names)
 
-    def _clean(self, value: Any, is_users: bool, depth: int) -> Any:
+    def _clean(self, value: Any, is_users: bool, within: tuple[int, ...]) -> Any:
         """It copies, since an event shares its breadcrumbs and extras with the program."""
-        if depth > _DEEPEST:
+        if len(within) > _DEEPEST or id(value) in within:
             return MASK
+        inside = (*within, id(value))
         if isinstance(value, Mapping):
-            return dict(self._entry(*item, is_users, depth + 1) for item in value.items())
+            return dict(self._entry(*item, is_users, inside) for item in value.items())
         if isinstance(value, list | tuple | set | frozenset):
-            return [self._clean(each, is_users, depth + 1) for each in value]
+            return [self._clean(each, is_users, inside) for each in value]
         if isinstance(value, str):
             return self._text(value, is_users)
         if not is_users or value is None or isinstance(value, bool | datetime):
@@ -60,13 +61,15 @@ class Scrubber:
         words = sentry.sdk().utils.safe_repr(value)
         return value if (clean := self._text(words, is_users)) == words else clean
 
-    def _entry(self, key: Any, value: Any, is_users: bool, depth: int) -> tuple[Any, Any]:
+    def _entry(
+        self, key: Any, value: Any, is_users: bool, within: tuple[int, ...]
+    ) -> tuple[Any, Any]:
         if key in _SENTRYS_OWN and (not is_users or str(key).endswith(("_id", "_context"))):
             return key, value
         if not is_users:
-            return key, self._clean(value, key in _USERS_OWN, depth)
+            return key, self._clean(value, key in _USERS_OWN, within)
         name = self._secrets.scrub(str(key))
-        return name, MASK if self._is_redacted(str(key)) else self._clean(value, True, depth)
+        return name, MASK if self._is_redacted(str(key)) else self._clean(value, True, within)
 
     def _text(self, words: str, is_users: bool) -> str:
         """An object with a redacted field is hidden whole, as short values are not looked for."""
