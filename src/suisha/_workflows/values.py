@@ -1,4 +1,4 @@
-"""The types of what a workflow saves: its steps' results, and signals."""
+"""The types of what a workflow saves: its steps' results, and signals. And what steps depend on."""
 
 import functools
 import inspect
@@ -7,19 +7,22 @@ from collections.abc import Callable
 from typing import Any, ClassVar, Generic, TypeVar, overload
 
 from .._core.errors import ArgumentError, ConfigError
-from .._wire.values import codec, fidelity
+from .._wire.values import codec, depends, fidelity
 from .._wire.values.codec import BAD_VALUE
+from .._wire.values.providers import Dependencies, Overrides
 from .._wire.values.restoring import restored
 from .._wire.values.results import Results
 from .._worker.execution.reports import MAX_SAVED
 from .._worker.inflight import Saved
-from .history import is_name
+from .history import Fault, is_name
 from .state import MAX_NAME
 
 T = TypeVar("T")
 
 _MOST_REMEMBERED = 1024
 _results: dict[object, Results] = {}
+_independent: dict[int, object] = {}
+"""The code of functions that have no dependencies, by its id."""
 
 
 class Signal(Generic[T]):
@@ -90,6 +93,35 @@ def innermost(function: Callable[..., Any]) -> Any:
         function = function.func
     function = inspect.unwrap(function)
     return getattr(function, "__func__", function)
+
+
+def is_async(function: Callable[..., Any]) -> bool:
+    inner = innermost(function)
+    return any(map(inspect.iscoroutinefunction, (function, inner, type(inner).__call__)))
+
+
+def bound(
+    function: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    overrides: Overrides,
+) -> Callable[[], Any]:
+    """Returns the call of a step's function. It raises `Fault` if a provider could not run."""
+    inner = innermost(function)
+    code = getattr(inner, "__code__", inner if isinstance(inner, type) else type(inner))
+    if id(code) not in _independent and not depends.marked(inner):
+        if len(_independent) >= _MOST_REMEMBERED:
+            _independent.clear()
+        _independent[id(code)] = code
+    if id(code) in _independent or not (names := depends.marked(function)):
+        return functools.partial(function, *args, **kwargs)
+    dependencies = Dependencies("Its function", function, names, overrides, is_async(function))
+    call = dependencies.bind(function, *args, **kwargs)
+    try:
+        dependencies.recipe(call.wanted)
+    except ConfigError as error:
+        raise Fault(str(error)) from None
+    return call
 
 
 def results_of(function: Callable[..., Any]) -> Results:

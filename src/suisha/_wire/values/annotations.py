@@ -13,6 +13,8 @@ import msgspec
 
 from ..._core.errors import ConfigError
 
+DEFINE = "Define or import it at the top level of the module, outside `if TYPE_CHECKING`."
+
 
 class NotDefinedYet(ConfigError):
     """An annotation names a class that does not exist. While a handler is being declared this is no
@@ -26,18 +28,15 @@ def explained(
     """Yields the parameter's annotation, and puts `where` into any error that is raised about
     it."""
     try:
-        annotation = _of_parameter(function, parameter)
+        annotation = of_parameter(function, parameter)
         yield annotation
     except NameError as error:
-        raise NotDefinedYet(
-            f"{where} has a type that cannot be found: {error}. Define or import it at the "
-            "top level of the module, outside `if TYPE_CHECKING`."
-        ) from None
+        raise NotDefinedYet(f"{where} has a type that cannot be found: {error}. {DEFINE}") from None
     except ConfigError as error:
         raise ConfigError(f"{where} is a {show(annotation)}. {error}") from None
 
 
-def _of_parameter(function: Callable[..., Any], parameter: inspect.Parameter) -> Any:
+def of_parameter(function: Callable[..., Any], parameter: inspect.Parameter) -> Any:
     """Resolves this one annotation alone, because the others, such as the return type, may name
     something that is imported only for type checkers."""
     if parameter.annotation is parameter.empty:

@@ -13,8 +13,9 @@ from ..._core.checks import did_you_mean
 from ..._core.errors import ArgumentError, ConfigError, UnknownArgument
 from ..._core.specs import BoundCall
 from .. import text
-from . import annotations, codec, fidelity, unknown_fields
+from . import annotations, codec, depends, fidelity, unknown_fields
 from .codec import BAD_VALUE, Codec
+from .providers import Dependencies, Overrides, dependencies_of
 from .restoring import restored
 from .signature import Signature, required
 
@@ -26,8 +27,17 @@ _join = msgspec.json.Encoder().encode
 
 
 class Arguments:
-    def __init__(self, job: str, function: Callable[..., Any]) -> None:
+    def __init__(
+        self,
+        job: str,
+        function: Callable[..., Any],
+        overrides: Overrides | None = None,
+        *,
+        is_workflow: bool = False,
+    ) -> None:
         self._job = job
+        self._overrides = {} if overrides is None else overrides
+        self._is_workflow = is_workflow
         self._function = function
         self._declared = inspect.signature(function).parameters
         if starred := [p.name for p in self._declared.values() if p.kind is p.VAR_POSITIONAL]:
@@ -36,14 +46,34 @@ class Arguments:
             )
         with contextlib.suppress(annotations.NotDefinedYet):
             self._signature = Signature(job, function, loaded=False)
+            if self.dependencies:
+                self.dependencies.check(loaded=False)
+
+    @cached_property
+    def dependencies(self) -> Dependencies | None:
+        found = dependencies_of(f'Job "{self._job}"', self._function, self._overrides)
+        if found and self._is_workflow:
+            raise ConfigError(
+                f'Workflow "{self._job}" has Depends on "{next(iter(found.parameters))}", but its '
+                "function runs again at every wake. Move that parameter to the function of the "
+                "step that needs it."
+            )
+        return found
+
+    @cached_property
+    def _partial(self) -> Callable[..., BoundCall]:
+        return self.dependencies.bind if self.dependencies else partial
 
     @cached_property
     def _signature(self) -> Signature:
         return Signature(self._job, self._function, loaded=True)
 
     def check(self) -> None:
-        """Raise `ConfigError` unless every parameter has a type that survives the trip."""
+        """Raise `ConfigError` unless every parameter has a type that survives the trip, or a
+        provider that can run."""
         _ = self._signature
+        if self.dependencies:
+            self.dependencies.check(loaded=True)
 
     def encode(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[str, Exact | None]:
         """Returns the payload and its details. Each value is also decoded again, so that one which
@@ -91,7 +121,7 @@ class Arguments:
     def bind(self, payload: str | None, exact: Exact | None = None) -> tuple[BoundCall]:
         if payload and not exact and (decode := self._signature.decode_plain):
             try:
-                return (partial(self._function, **decode(text.checked(payload))),)
+                return (self._partial(self._function, **decode(text.checked(payload))),)
             except BAD_VALUE:
                 pass  # Reading it value by value finds out what is wrong.
         return self._bind_each(payload, exact)
@@ -115,7 +145,7 @@ class Arguments:
             except BAD_VALUE as error:
                 raise self._misfit(name, error) from None
         if not (exact or signature.positional_only):
-            return (partial(self._function, **values),)
+            return (self._partial(self._function, **values),)
         return (self._call_of(values, exact or {}),)
 
     def by_name(self, payload: str | None, exact: Exact | None = None) -> dict[str, Any]:
@@ -191,7 +221,10 @@ class Arguments:
     def _declared_to_travel(self) -> Mapping[str, inspect.Parameter]:
         """Returns the parameters that are sent in the message, as far as that is known at
         declaration, when some types may not be defined yet."""
-        return self._signature.call.parameters if "_signature" in vars(self) else self._declared
+        if "_signature" in vars(self):
+            return self._signature.call.parameters
+        provided = depends.marked(self._function)
+        return {name: each for name, each in self._declared.items() if name not in provided}
 
     def _decode_whole(self, name: str, its: Codec, json: Raw) -> Any:
         """Raises `UnknownArgument` if the sender's class has a field that ours lacks, so that the
@@ -212,11 +245,11 @@ class Arguments:
         values = restored(values, exact.get("notes"))
         leading = [values.pop(p.name, p.default) for p in signature.positional_only]
         if signature.keeps_positions and isinstance(count := exact.get("positional"), int):
-            for name in signature.positional[len(leading) : count]:
+            for name in signature.leading[len(leading) : count]:
                 if name not in values:
                     break
                 leading.append(values.pop(name))
-        return partial(self._function, *leading, **values)
+        return self._partial(self._function, *leading, **values)
 
     def _bound(self, call: Any) -> inspect.BoundArguments:
         args, keywords = call.args, call.keywords
@@ -234,6 +267,7 @@ class Arguments:
             self._signature.call.bind(*args, **kwargs)
         except TypeError as error:
             reasons = "".join(f" {why}" for why in self._signature.supplied.values())
+            reasons += "".join(f" {_never_sent(name)}" for name in self._signature.provided)
             raise ArgumentError(f"{self._job}(): {error}.{reasons}") from None
 
     def _codec_of_rest(self, name: str) -> Codec:
@@ -251,6 +285,8 @@ class Arguments:
         for name in names:
             if why := signature.supplied.get(name):
                 raise ArgumentError(f"{why} It can only come from the job's decorator.")
+            if name in signature.provided:
+                raise UnknownArgument(f"{self._job}(): {_never_sent(name)} Leave it out.")
             if not signature.rest and name not in signature.codecs:
                 hint = did_you_mean(name, signature.codecs)
                 if name in ("delay", "countdown", "at", "eta", "queue"):
@@ -260,6 +296,10 @@ class Arguments:
     def _misfit(self, name: str, error: Exception, sent: object = None) -> ArgumentError:
         where = fidelity.unwritable_in(sent, name) or name
         return ArgumentError(f'{self._job}(): argument "{where}": {codec.explain(error)}.')
+
+
+def _never_sent(name: str) -> str:
+    return f'"{name}" comes from its provider, and is never sent.'
 
 
 def untyped_payload(job: str, arguments: Mapping[str, Any]) -> str:

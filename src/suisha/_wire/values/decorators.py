@@ -37,6 +37,20 @@ def adds_positional(function: Callable[..., Any]) -> bool:
     )
 
 
+def count_added(function: Callable[..., Any]) -> int:
+    """Returns how many values the wrappers put before `*args`."""
+    count = 0
+    for wrapper in _wrappers(function):
+        built, counts = 0, [0]
+        for step in dis.get_instructions(wrapper):
+            if step.opname == "BUILD_LIST":
+                built = step.argval
+            elif step.opname == "LIST_EXTEND":
+                counts.append(built)
+        count += max(counts)
+    return count
+
+
 def names_mentioned(function: Callable[..., Any]) -> set[str]:
     """Returns the names that the function's wrappers may supply. Those are their keyword arguments
     and their string constants, except strings that they only look up, as in

@@ -13,14 +13,23 @@ from ..._core.specs import BoundCall
 from ..redaction import WHOLE_BODY
 from . import annotations, bodies
 from .annotations import NotDefinedYet
+from .providers import Overrides, dependencies_of
 
 
 class Parameter:
-    def __init__(self, consumer: str, function: Callable[..., Any], *, batched: bool) -> None:
+    def __init__(
+        self, consumer: str, function: Callable[..., Any], overrides: Overrides, *, batched: bool
+    ) -> None:
         self._where = f'The parameter of consumer "{consumer}"'
         self._function = function
         self._batched = batched
-        signature = inspect.signature(function)
+        self._dependencies = dependencies_of(f'Consumer "{consumer}"', function, overrides)
+        self._partial = self._dependencies.bind if self._dependencies else partial
+        declared = inspect.signature(function).parameters
+        provided = self._dependencies.parameters if self._dependencies else ()
+        signature = inspect.signature(function).replace(
+            parameters=[each for each in declared.values() if each.name not in provided]
+        )
         try:
             # A decorator may supply the others, as it would a database session.
             bind = signature.bind_partial if hasattr(function, "__wrapped__") else signature.bind
@@ -30,25 +39,30 @@ class Parameter:
                 f'Consumer "{consumer}" must take one argument, the message, but takes {signature}.'
             ) from None
         self._parameter = signature.parameters[name]
+        self._is_first = name == next(iter(declared))
         self._aliases: list[set[str]] = []
         with contextlib.suppress(NotDefinedYet):
-            self.check()
+            self.check(loaded=False)
 
-    def check(self) -> None:
+    def check(self, *, loaded: bool = True) -> None:
+        if self._dependencies:
+            self._dependencies.check(loaded=loaded)
         _ = self._form
 
     def aliases(self) -> list[set[str]]:
-        self.check()
+        _ = self._form
         return self._aliases
 
     def read(self, body: str) -> Sequence[Any]:
         return self._form[0](body)
 
     def bind(self, messages: list[Message[Any]]) -> Sequence[BoundCall]:
-        given = messages if self._form[1] else [message.value for message in messages]
+        given: list[Any] = messages if self._form[1] else [message.value for message in messages]
         if self._batched:
-            return (partial(self._function, given),)
-        return [partial(self._function, each) for each in given]
+            given = [given]
+        if self._is_first:
+            return [self._partial(self._function, each) for each in given]
+        return [self._partial(self._function, **{self._parameter.name: each}) for each in given]
 
     def keyed_by(self, option: str, function: Callable[..., Any]) -> Callable[[Any], Any]:
         """Adapts a key function, which takes what the consumer takes for one message, so that it

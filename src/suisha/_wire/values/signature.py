@@ -3,13 +3,14 @@
 import inspect
 from collections.abc import Callable
 from functools import cached_property
+from itertools import takewhile
 from typing import Any
 
 from msgspec import NODEFAULT, UNSET, defstruct, json
 from msgspec.structs import asdict
 
 from ..._core.errors import ConfigError
-from . import annotations, codec, decorators
+from . import annotations, codec, decorators, depends
 from .annotations import NotDefinedYet
 from .codec import Codec
 
@@ -26,7 +27,10 @@ class Signature:
         self.supplied: dict[str, str] = {}
         """The parameters that are left to a decorator, each with the reason."""
         is_decorated = decorators.is_decorated(function)
-        declared = inspect.signature(function).parameters.values()
+        self.provided = depends.marked(function)
+        """The parameters that have `Depends`. Callers see the function as if it lacked them."""
+        every = inspect.signature(function).parameters
+        declared = [p for p in every.values() if p.name not in self.provided]
         for parameter in declared:
             try:
                 self._add(job, function, parameter)
@@ -46,6 +50,9 @@ class Signature:
         self.call = inspect.Signature(parameters)
         self.rest = next((p.name for p in parameters if p.kind is p.VAR_KEYWORD), None)
         self.positional = [p.name for p in parameters if p.kind < p.KEYWORD_ONLY]
+        before = set(takewhile(lambda name: name not in self.provided, every))
+        self.leading = [name for name in self.positional if name in before]
+        """Those of `positional` that the function itself can be given by position."""
         self.positional_only = [p for p in parameters if p.kind is p.POSITIONAL_ONLY]
         self.required = required(function) & self.codecs.keys()
         self.keeps_positions = decorators.takes_positional(function)

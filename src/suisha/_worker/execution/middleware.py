@@ -13,36 +13,49 @@ from ..._core.specs import Wrapper
 
 
 def enter(stack: ExitStack | AsyncExitStack, wrapper: Wrapper, context: object) -> None:
-    manager: Any = wrapper.open(context)
-    manager.__enter__()
-
-    def leave(*raised: Any) -> bool:
-        if _hides(wrapper, raised[1]):
-            manager.__exit__(None, None, None)
-            return False
-        return bool(manager.__exit__(*raised))
-
-    stack.push(leave)
+    hold(stack, wrapper.open(context), wrapper.catches_snooze)
 
 
 async def aenter(stack: AsyncExitStack, wrapper: Wrapper, context: object) -> None:
-    if not wrapper.is_async:
-        return enter(stack, wrapper, context)
-    manager: Any = wrapper.open(context)
-    await manager.__aenter__()
+    if wrapper.is_async:
+        await ahold(stack, wrapper.open(context), wrapper.catches_snooze)
+    else:
+        enter(stack, wrapper, context)
+
+
+def hold(
+    stack: ExitStack | AsyncExitStack, manager: Any, catches_snooze: bool, may_swallow: bool = True
+) -> Any:
+    """Enters a context manager until the stack closes, and returns its value."""
+    value = manager.__enter__()
+
+    def leave(*raised: Any) -> bool:
+        if not catches_snooze and _is_plain_snooze(raised[1]):
+            manager.__exit__(None, None, None)
+            return False
+        return bool(manager.__exit__(*raised)) and may_swallow
+
+    stack.push(leave)
+    return value
+
+
+async def ahold(
+    stack: AsyncExitStack, manager: Any, catches_snooze: bool, may_swallow: bool = True
+) -> Any:
+    value = await manager.__aenter__()
 
     async def leave(*raised: Any) -> bool:
-        if _hides(wrapper, raised[1]):
+        if not catches_snooze and _is_plain_snooze(raised[1]):
             await manager.__aexit__(None, None, None)
             return False
-        return bool(await manager.__aexit__(*raised))
+        return bool(await manager.__aexit__(*raised)) and may_swallow
 
     stack.push_async_exit(leave)
-    return None
+    return value
 
 
-def _hides(wrapper: Wrapper, error: BaseException | None) -> bool:
-    if error is None or snooze_of(error) is None or wrapper.catches_snooze:
+def _is_plain_snooze(error: BaseException | None) -> bool:
+    if error is None or snooze_of(error) is None:
         return False
     follows_error = error.__context__ is not None and not error.__suppress_context__
     return not follows_error and error.__cause__ is None

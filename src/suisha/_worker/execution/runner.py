@@ -1,4 +1,4 @@
-"""Runs a call in this process, inside the app's middleware, and returns its result."""
+"""Runs a call in this process, inside its middleware and providers, and returns its result."""
 
 import asyncio
 import time
@@ -12,10 +12,11 @@ from ..._core.errors import JobTimeout
 from ..._core.outcomes import DONE, HAND_BACK, Verdict
 from ..._core.retry import Reject
 from ..._core.specs import BoundCall, Wrapper
+from ..._wire.values.providers import Injecting
 from ..call import Call, Result
 from ..context import Context
 from ..shutdown import Shutdown
-from . import middleware
+from . import middleware, providing
 from .active import ActiveCalls
 
 
@@ -46,26 +47,27 @@ class Runner:
 
     def run(self, call: Call) -> Result:
         """Runs a sync handler on the current thread."""
-        context = self._active.begin(call)
+        context, functions = self._active.begin(call), call.functions
         values: list[object] = []
         try:
-            if self._sync_middleware:
+            if self._sync_middleware or (functions and type(functions[0]) is Injecting):
                 self.call(context, values)
             else:
-                self._call_each(context, values)
+                self._call_each(context, functions, values)
         except BaseException as error:
             return self._failed(context, error, values)
         return self._active.end(context, DONE, values)
 
     async def arun(self, call: Call) -> Result:
         """Runs an async handler in the current task."""
-        context = self._active.begin(call, asyncio.current_task())
+        context, functions = self._active.begin(call, asyncio.current_task()), call.functions
         values: list[object] = []
         try:
-            if call.handler.timeout or self._middleware:
+            is_wrapped = call.handler.timeout or self._middleware
+            if is_wrapped or (functions and type(functions[0]) is Injecting):
                 await self.acall(context, values)
             else:
-                await self._await_each(context, call.functions, values)
+                await self._await_each(context, functions, values)
         except asyncio.CancelledError as error:
             # A loop that is closing cancels every task, the worker's own a moment before or after.
             with suppress(asyncio.CancelledError):
@@ -83,7 +85,10 @@ class Runner:
             for wrapper in self._sync_middleware:
                 middleware.enter(stack, wrapper, context)
                 forks.exit_if_forked(self._fork_depth)
-            self._call_each(context, values)
+            if _has_providers(functions := context._call.functions):
+                functions = providing.provide(stack, functions)
+                forks.exit_if_forked(self._fork_depth)
+            self._call_each(context, functions, values)
         forks.exit_if_forked(self._fork_depth)
 
     async def acall(self, context: Context, values: list[object]) -> None:
@@ -97,11 +102,15 @@ class Runner:
         if issubclass(type(error), asyncio.CancelledError):
             failure = RuntimeError("Something that the handler awaited was cancelled.")
             ending = failure.with_traceback(error.__traceback__)
+        if _has_providers(context._call.functions):
+            values = []  # One may have rolled back the work of the functions that had finished.
         return self._active.end(context, ending, values)
 
-    def _call_each(self, context: Context, values: list[object]) -> None:
+    def _call_each(
+        self, context: Context, functions: Sequence[BoundCall], values: list[object]
+    ) -> None:
         """A forked child ends here, before middleware could commit its parent's transaction."""
-        for function in context._call.functions:
+        for function in functions:
             try:
                 value = function()
             except BaseException as error:
@@ -170,6 +179,9 @@ class Runner:
                 for wrapper in wrappers:
                     await middleware.aenter(stack, wrapper, context)
                     forks.exit_if_forked(self._fork_depth)
+                if _has_providers(functions):
+                    functions = await providing.aprovide(stack, functions)
+                    forks.exit_if_forked(self._fork_depth)
                 await self._await_each(context, functions, values)
         except (TimeoutError, asyncio.CancelledError) as error:
             # A task group that has failed can leave the timer unable to tell its own cancel.
@@ -179,6 +191,11 @@ class Runner:
             raise _timeout(context).with_traceback(where.__traceback__) from None
         if timer.expired() or context._saw_timeout:
             raise _timeout(context)
+
+
+def _has_providers(functions: Sequence[BoundCall]) -> bool:
+    """`run` and `arun` spell this out, to spare every other job a call."""
+    return bool(functions) and type(functions[0]) is Injecting
 
 
 def _refuse_generator(context: Context, value: object) -> None:
