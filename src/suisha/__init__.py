@@ -35,6 +35,7 @@ __all__ = [
     "DeadLetters",
     "DeadListing",
     "DeadTally",
+    "Depends",
     "EnqueueError",
     "Event",
     "Finding",
@@ -107,6 +108,7 @@ if TYPE_CHECKING:
         WorkerRecord,
     )
     from ._outbox.status import OutboxFailure, OutboxStatus
+    from ._wire.values.depends import Depends
     from ._worker.context import Context, current
     from ._worker.modes.stream import Stream
     from ._worker.modes.worker import Worker
@@ -149,6 +151,7 @@ else:
         "Report": "._worker.reporting.reporter",
         "Stream": "._worker.modes.stream",
         "Worker": "._worker.modes.worker",
+        "Depends": "._wire.values.depends",
         "Flow": "._app.flow",
         "Signal": "._workflows.values",
         "StepRecord": "._core.records",

@@ -96,7 +96,7 @@ class Declarations:
 
         def declare(function: Callable[P, R]) -> Job[P, R]:
             job_name = handlers.name_of(function, name)
-            arguments = Arguments(job_name, function)
+            arguments = Arguments(job_name, function, self._registry.overrides)
             job: Job[P, R] = self._add_job(
                 Job,
                 function,
@@ -162,7 +162,7 @@ class Declarations:
         def declare(function: Callable[..., Any]) -> Any:
             its_name = handlers.name_of(function, name)
             refuse_fifo(its_name, checks.queue_name(queue), queue)
-            arguments = Arguments(its_name, WithoutFlow(its_name, function))
+            arguments = Arguments(its_name, WithoutFlow(its_name, function), is_workflow=True)
             workflow = self._add_job(
                 Workflow,
                 function,
@@ -213,7 +213,9 @@ class Declarations:
 
         def declare(function: ConsumerT) -> ConsumerT:
             its_name = handlers.name_of(function, name)
-            parameter = Parameter(its_name, function, batched=batch is not None)
+            parameter = Parameter(
+                its_name, function, self._registry.overrides, batched=batch is not None
+            )
             consuming = handlers.consuming_of(parameter.read, when, unwrap, batch, window)
             policy = handlers.policy(retry, self._registry.retry)
             self._registry.add_consumer(

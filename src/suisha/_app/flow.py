@@ -17,7 +17,7 @@ from .._workflows.history import Fault
 from .._workflows.run import Run
 from .._workflows.state import MAX_CHILDREN, Child, Entry, Kind
 from .._workflows.steps import Steps
-from .._workflows.values import Signal
+from .._workflows.values import Signal, bound
 from . import handlers
 from .sending import PreparedJob
 from .wiring import Wiring
@@ -273,9 +273,9 @@ class Flow:
                 f"It was given a {type(function).__name__}, and not a function. Pass the function "
                 "and then its arguments, without calling it. For a prepared job, use flow.call."
             )
-        attempt = Attempt(
-            entry.name, 1, function, partial(function, *args, **kwargs), self._timeout
-        )
+        overrides = self._wiring.registry.overrides
+        call = function if entry.has_ended else bound(function, args, kwargs, overrides)
+        attempt = Attempt(entry.name, 1, function, call, self._timeout)
         return self._steps.step(attempt, self._retry, entry)
 
     def _map(

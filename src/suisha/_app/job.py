@@ -5,7 +5,7 @@ import copy
 import functools
 from collections.abc import Callable, Collection, Mapping, Sequence
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Self, TypeVar, cast
 
 import msgspec
 
@@ -196,6 +196,10 @@ class Job(Sendable, Generic[P, R_co]):
                 f"This would run {self._name} here and now, without its options. "
                 "Write using(...).enqueue(...)."
             )
+        if dependencies := self._arguments.dependencies:
+            from .._worker.execution.providing import call_directly
+
+            return cast("R_co", call_directly(dependencies, args, kwargs))
         return self._function(*args, **kwargs)
 
     def prepare(self, /, *args: P.args, **kwargs: P.kwargs) -> PreparedJob[R_co]:

@@ -67,6 +67,8 @@ class Registry(Struct):
     """Checks of types that were not defined yet when their handler was declared."""
     modules: dict[str, None] = {}
     """The modules whose import declared middleware, the lifespan, a hook or headers."""
+    overrides: dict[Callable[..., Any], Callable[..., Any]] = {}
+    """The providers that a harness has replaced. Handlers keep this very dict."""
     _limits: dict[str, object] = {}
     _origins: dict[str, str] = {}
 

@@ -4,10 +4,9 @@ import asyncio
 import contextlib
 import contextvars
 import heapq
-import inspect
 import itertools
 import math
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Coroutine
 from typing import Any, NoReturn, TypeVar
 
 from .._core import io
@@ -16,7 +15,7 @@ from .._worker.execution.runner import Runner
 from .._worker.shutdown import Shutdown
 from .door import Attempt, Unwind
 from .thread_door import WorkersDoor
-from .values import innermost
+from .values import is_async
 
 T = TypeVar("T")
 
@@ -61,7 +60,7 @@ class LoopDoor(WorkersDoor):
         return await _to_its_end(asyncio.wrap_future(io.submit(work)))
 
     async def call(self, attempt: Attempt) -> object:
-        call = self._on_the_loop if _is_async(attempt.function) else self._on_a_thread
+        call = self._on_the_loop if is_async(attempt.function) else self._on_a_thread
         return await _to_its_end(asyncio.create_task(call(attempt)))
 
     async def in_turn(self, order: float) -> None:
@@ -163,8 +162,3 @@ async def _to_its_end(future: asyncio.Future[T]) -> T:
         with contextlib.suppress(asyncio.CancelledError):
             await asyncio.wait([future])
     return future.result()
-
-
-def _is_async(function: Callable[..., Any]) -> bool:
-    inner = innermost(function)
-    return any(map(inspect.iscoroutinefunction, (function, inner, type(inner).__call__)))

@@ -2,7 +2,7 @@
 
 import contextlib
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from datetime import datetime
 from typing import Any, Protocol, Self
 
@@ -20,11 +20,13 @@ from .._core.message import Message
 from .._core.threads import Threads
 from .._wire.content import message_of, unwrap
 from .._wire.envelope import moment
+from .._wire.values.providers import Overrides
 from .._worker.execution.lifespan import Host
 from .._worker.modes.lifecycle import Lifecycle
 from .._worker.reporting.reporter import Report
 from .._worker.shutdown import Shutdown
 from ._engine import Chaos, Orders, StepEngine
+from ._overrides import checked_overrides, overriding
 from ._sandbox import Sandbox
 
 _GRACE = 25
@@ -43,7 +45,13 @@ class _CeleryTask(Protocol):
     def delay(self, *args: Any, **kwargs: Any) -> Any: ...
 
 
-def harness(app: App, *, chaos: bool = False, seed: int | None = None) -> "Harness":
+def harness(
+    app: App,
+    *,
+    chaos: bool = False,
+    seed: int | None = None,
+    overrides: Mapping[Any, Callable[..., Any]] | None = None,
+) -> "Harness":
     """Return a test harness, to use with `with` or `async with`.
 
     Inside the block, the app has a private broker, store and clock. Nothing runs until you call the
@@ -52,6 +60,8 @@ def harness(app: App, *, chaos: bool = False, seed: int | None = None) -> "Harne
     `chaos` shuffles the order, and delivers again every message that succeeds on a standard queue.
     It also replays a workflow after every step. To repeat such a run, pass the `seed` that it
     printed.
+
+    `overrides` maps a provider of `Depends` to the one that takes its place inside the block.
     """
     if not isinstance(app, App):
         raise ConfigError(f"harness takes your suisha.App, not {app!r}.")
@@ -59,13 +69,14 @@ def harness(app: App, *, chaos: bool = False, seed: int | None = None) -> "Harne
         raise ConfigError("seed repeats a chaotic run, so give chaos=True too.")
     if chaos and seed is None:
         seed = random.SystemRandom().randrange(1_000_000)
-    return Harness(app, seed)
+    return Harness(app, seed, checked_overrides(overrides))
 
 
 class Harness:
     """Runs an app's handlers in a test, and shows what is in its queues. `harness` makes one."""
 
-    def __init__(self, app: App, seed: int | None) -> None:
+    def __init__(self, app: App, seed: int | None, overrides: Overrides | None = None) -> None:
+        self._overrides = overrides or {}
         self._app = app
         self._seed = seed
         self._chaos: Chaos | None = None
@@ -79,6 +90,7 @@ class Harness:
             print(f"To repeat this chaos: harness(app, chaos=True, seed={self._seed})")
             self._chaos = Chaos(self._seed)
         self._entered = self._exits.enter_context(Sandbox.around(self._app._wiring))
+        self._exits.enter_context(overriding(self._app._registry.overrides, self._overrides))
         return self
 
     def __exit__(self, *_: object) -> None:
