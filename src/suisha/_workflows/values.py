@@ -1,5 +1,6 @@
 """The types of what a workflow saves: its steps' results, and signals. And what steps depend on."""
 
+import contextlib
 import functools
 import inspect
 import weakref
@@ -8,7 +9,7 @@ from typing import Any, ClassVar, Generic, TypeVar, overload
 
 from .._core.errors import ArgumentError, ConfigError
 from .._wire.values import codec, depends, fidelity
-from .._wire.values.codec import BAD_VALUE
+from .._wire.values.codec import BAD_VALUE, Codec, Own
 from .._wire.values.providers import Dependencies, Overrides
 from .._wire.values.restoring import restored
 from .._wire.values.results import Results
@@ -46,29 +47,40 @@ class Signal(Generic[T]):
         if not is_name(name):
             raise ConfigError(f"A signal's name is 1 to {MAX_NAME} printable characters: {name!r}.")
         self.name = name
-        try:
-            self._codec = codec.for_type(type(None) if of is None else of, round_trip=True)
-        except (ConfigError, NameError) as error:
-            raise ConfigError(f'Signal "{name}" cannot carry {of!r}. {error}') from None
+        self._of = type(None) if of is None else of
+        self._codecs: dict[Own, Codec] = {}
+        # A signal belongs to no app, and one that uses it may have a codec for the class.
+        with contextlib.suppress(codec.UnknownClass):
+            self._codec(None)
         self._declared.add(self)
 
     def __repr__(self) -> str:
         return f"<Signal {self.name}>"
 
-    def _write(self, value: object, workflow: str) -> Saved:
+    def _codec(self, own: Own) -> Codec:
+        if own not in self._codecs:
+            try:
+                self._codecs[own] = codec.for_type(self._of, own, round_trip=True)
+            except (ConfigError, NameError) as error:
+                kind = codec.UnknownClass if isinstance(error, codec.UnknownClass) else ConfigError
+                raise kind(f'Signal "{self.name}" cannot carry {self._of!r}. {error}') from None
+        return self._codecs[own]
+
+    def _write(self, value: object, workflow: str, own: Own) -> Saved:
         """The value is also read back, so that one which a worker would misread fails here."""
+        its = self._codec(own)
         try:
-            json = self._codec.encode(value).decode()
+            json = its.encode(value).decode()
             return checked_size(
-                Saved(json, fidelity.notes_on(value, self._codec.decode(json), "it")), self.name
+                Saved(json, fidelity.notes_on(value, its.decode(json), "it")), self.name
             )
         except ArgumentError:
             raise
         except BAD_VALUE as error:
             raise self._misfit(error, workflow) from None
 
-    def _read(self, saved: Saved) -> T:
-        value: T = restored(self._codec.decode(saved.json), saved.notes)
+    def _read(self, saved: Saved, own: Own) -> T:
+        value: T = restored(self._codec(own).decode(saved.json), saved.notes)
         return value
 
     def _misfit(self, error: Exception, workflow: str) -> ArgumentError:
@@ -124,14 +136,14 @@ def bound(
     return call
 
 
-def results_of(function: Callable[..., Any]) -> Results:
+def results_of(function: Callable[..., Any], own: Own) -> Results:
     """A step's function is often made anew on each run, so what is remembered is its code."""
     inner = innermost(function)
     if not inspect.isfunction(inner):
-        return Results(inner)
-    key = id(inner.__code__), repr(inner.__annotations__.get("return"))
+        return Results(inner, own)
+    key = id(inner.__code__), repr(inner.__annotations__.get("return")), own
     if not (results := _results.get(key)):
         if len(_results) >= _MOST_REMEMBERED:
             _results.clear()
-        results = _results[key] = Results(inner)
+        results = _results[key] = Results(inner, own)
     return results

@@ -4,7 +4,7 @@ import dataclasses
 import inspect
 import sys
 import typing
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager
 from types import SimpleNamespace
 from typing import Any
@@ -48,15 +48,20 @@ def of_parameter(function: Callable[..., Any], parameter: inspect.Parameter) -> 
     return typing.get_type_hints(holder, names, include_extras=True)["it"]
 
 
-def parts(annotation: Any, seen: dict[int, Any] | None = None) -> Iterator[Any]:
-    """Yields the annotation and every type that it mentions, including its classes' fields."""
+def parts(
+    annotation: Any, closed: Container[Any] = (), seen: dict[int, Any] | None = None
+) -> Iterator[Any]:
+    """Yields the annotation and every type that it mentions, including its classes' fields.
+
+    It does not look inside the classes that are `closed`.
+    """
     seen = {} if seen is None else seen
     if id(annotation) in seen:
         return
     seen[id(annotation)] = annotation
     yield annotation
-    for part in _mentioned(annotation):
-        yield from parts(part, seen)
+    for part in () if annotation in closed else _mentioned(annotation):
+        yield from parts(part, closed, seen)
 
 
 def bare(annotation: Any) -> Any:
@@ -127,6 +132,12 @@ def _keyless_fields(annotation: Any) -> list[str]:
     if not (is_array or hasattr(annotation, "_fields")):
         return []
     return [name for part in parts(annotation) for name in field_types(part)]
+
+
+def is_path(part: Any) -> bool:
+    """It does not import pathlib: a program that has paths has done that."""
+    pathlib = sys.modules.get("pathlib")
+    return pathlib is not None and isinstance(part, type) and issubclass(part, pathlib.PurePath)
 
 
 def needs_pydantic(part: Any) -> bool:

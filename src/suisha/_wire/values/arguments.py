@@ -14,7 +14,7 @@ from ..._core.errors import ArgumentError, ConfigError, UnknownArgument
 from ..._core.specs import BoundCall
 from .. import text
 from . import annotations, codec, depends, fidelity, unknown_fields
-from .codec import BAD_VALUE, Codec
+from .codec import BAD_VALUE, Codec, Own
 from .providers import Dependencies, Overrides, dependencies_of
 from .restoring import restored
 from .signature import Signature, required
@@ -31,11 +31,13 @@ class Arguments:
         self,
         job: str,
         function: Callable[..., Any],
+        own: Own = None,
         overrides: Overrides | None = None,
         *,
         is_workflow: bool = False,
     ) -> None:
         self._job = job
+        self._own = own
         self._overrides = {} if overrides is None else overrides
         self._is_workflow = is_workflow
         self._function = function
@@ -45,7 +47,7 @@ class Arguments:
                 f'Job "{job}" takes *{starred[0]}, but arguments travel by name. Take a list.'
             )
         with contextlib.suppress(annotations.NotDefinedYet):
-            self._signature = Signature(job, function, loaded=False)
+            self._signature = Signature(job, function, own, loaded=False)
             if self.dependencies:
                 self.dependencies.check(loaded=False)
 
@@ -66,7 +68,7 @@ class Arguments:
 
     @cached_property
     def _signature(self) -> Signature:
-        return Signature(self._job, self._function, loaded=True)
+        return Signature(self._job, self._function, self._own, loaded=True)
 
     def check(self) -> None:
         """Raise `ConfigError` unless every parameter has a type that survives the trip, or a
@@ -198,10 +200,12 @@ class Arguments:
                 return function(**{name: bound.arguments[name] for name in wanted})
             return function(*bound.args, **bound.kwargs)
 
-        return key
+        return codec.lowering(key, self._own)
 
     def needed(self) -> list[str]:
         """Returns the parameters that every call must give."""
+        if "_signature" in vars(self):
+            return sorted(self._signature.required)
         return sorted(required(self._function) & self._declared_to_travel().keys())
 
     def check_redacted(self, names: Iterable[str]) -> None:
@@ -294,7 +298,7 @@ class Arguments:
                 raise UnknownArgument(f'{self._job}() has no argument "{name[:100]}".{hint}')
 
     def _misfit(self, name: str, error: Exception, sent: object = None) -> ArgumentError:
-        where = fidelity.unwritable_in(sent, name) or name
+        where = fidelity.unwritable_in(sent, name, self._own) or name
         return ArgumentError(f'{self._job}(): argument "{where}": {codec.explain(error)}.')
 
 
@@ -302,11 +306,11 @@ def _never_sent(name: str) -> str:
     return f'"{name}" comes from its provider, and is never sent.'
 
 
-def untyped_payload(job: str, arguments: Mapping[str, Any]) -> str:
+def untyped_payload(job: str, arguments: Mapping[str, Any], own: Own) -> str:
     """Returns the payload of a remote job, whose signature only the other service knows."""
     try:
-        return text.checked(fidelity.untyped_json(arguments))
+        return text.checked(fidelity.untyped_json(arguments, own))
     except BAD_VALUE as error:
-        where = fidelity.unwritable_in(arguments, "").lstrip(".")
+        where = fidelity.unwritable_in(arguments, "", own).lstrip(".")
         about = f'argument "{where}": ' if where else ""
         raise ArgumentError(f"{job}(): {about}{codec.explain(error)}.") from None

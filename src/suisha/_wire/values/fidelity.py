@@ -6,21 +6,18 @@ pydantic model left unset. A long list or dict has its distinct notes under "*",
 of them each item takes. `restoring.py` applies the notes.
 """
 
-import dataclasses
 import math
 import reprlib
-from collections import deque
 from collections.abc import Callable, Mapping
 from datetime import datetime, time
 from typing import Any
 
-from . import annotations, codec
+from . import codec
+from .codec import Own
+from .members import SCALARS, SEQUENCES, SETS, fields_of
 
-SEQUENCES = (list, tuple, deque)
-SETS = (set, frozenset)
 TABLE, CHOICES, UNSET_FIELDS, OF_KEY = "*", "", "", " key"
 _FEW_NOTES = 8
-_SCALARS = frozenset({str, int, float, bool, type(None)})
 
 OnOtherType = Callable[[Any, Any, str], Any]
 """Is given a value, the other type of value that it arrived as, and its path. It returns a note, or
@@ -47,13 +44,13 @@ def notes_on(sent: Any, arrived: Any, path: str, on_other_type: OnOtherType | No
     bytes for a `str` arrive as base64, a datetime for an unannotated parameter as text, and NaN as
     None. Values that compare equal are accepted, and so is a tuple that arrives as a list.
     """
-    if type(sent) in _SCALARS and sent == arrived:
+    if type(sent) in SCALARS and sent == arrived:
         return None
     # In a repeated hour, times in different zones never compare equal, so their texts are compared.
     if _both(sent, arrived, (datetime, time)) and sent.isoformat() == arrived.isoformat():
         return _zone_of(sent)
     if (pairs := _pairs(sent, arrived)) is None:
-        if sent == arrived:
+        if _is_equal(sent, arrived, path):
             return None
         if on_other_type and type(sent) is not type(arrived):
             return on_other_type(sent, arrived, path)
@@ -74,41 +71,27 @@ def notes_on(sent: Any, arrived: Any, path: str, on_other_type: OnOtherType | No
     return notes or None
 
 
-def untyped_json(value: object) -> str:
+def untyped_json(value: object, own: Own = None) -> str:
     """Encodes a value that has no declared type. It cannot be decoded to check it, so only the two
     losses that encoding itself causes are refused."""
-    json = codec.encode_any(value).decode()
+    json = codec.encode_any(own.lowered(value) if own else value).decode()
     if "null" in json or "**********" in json:
-        _refuse_losses(value, "$")
+        _refuse_losses(value, "$", own)
     return json
 
 
-def unwritable_in(value: Any, path: str) -> str:
+def unwritable_in(value: Any, path: str, own: Own = None) -> str:
     """Returns the path of the first part of a value that JSON cannot express, or ""."""
     try:
-        codec.encode_any(value)
+        codec.encode_any(own.lowered(value) if own else value)
     except RecursionError:
         return path
     except codec.BAD_VALUE:
-        inside = (unwritable_in(part, f"{path}.{key}") for key, part in _members(value).items())
+        inside = (
+            unwritable_in(part, f"{path}.{key}", own) for key, part in _members(value).items()
+        )
         return next(filter(None, inside), path)
     return ""
-
-
-def fields_of(value: Any) -> dict[str, Any] | None:
-    """Returns a record's fields by name, or None for any other value."""
-    kind = type(value)
-    if annotations.is_model(kind):
-        names = [*kind.__pydantic_fields__, *(getattr(value, "__pydantic_extra__", None) or ())]
-    elif dataclasses.is_dataclass(kind):
-        names = [field.name for field in dataclasses.fields(kind)]
-    elif hasattr(kind, "__attrs_attrs__"):
-        names = [field.name for field in kind.__attrs_attrs__]
-    elif hasattr(kind, "__struct_fields__"):
-        names = kind.__struct_fields__
-    else:
-        return None
-    return {name: getattr(value, name, None) for name in names}
 
 
 def fields_set(value: Any) -> set[str]:
@@ -124,6 +107,21 @@ def label_of(key: object) -> str:
         return codec.encode_any(key).decode()
     except codec.BAD_VALUE:  # Only pydantic can write it, as with a path or an IP address.
         return str(key)
+
+
+def _is_equal(sent: Any, arrived: Any, path: str) -> bool:
+    """A class with a codec may have no `==` of its own, or one that answers item by item."""
+    equals: object = type(sent).__eq__
+    if type(sent) is type(arrived) and equals is object.__eq__ and sent is not arrived:
+        try:
+            notes_on(sent.__getstate__(), arrived.__getstate__(), path)
+        except Changed:
+            return False
+        return True
+    answer = sent == arrived
+    while getattr(answer, "ndim", 0):
+        answer = answer.all()
+    return bool(answer)
 
 
 def _has_order(arrived: Any, pairs: list[Any]) -> bool:
@@ -190,13 +188,15 @@ def _zone_of(moment: datetime | time) -> str | None:
     return str(name) if name else path.partition("zoneinfo/")[2] or None
 
 
-def _refuse_losses(value: Any, path: str) -> None:
+def _refuse_losses(value: Any, path: str, own: Own) -> None:
+    if own and own.kind_of(value):
+        value = own.lowered(value)
     if isinstance(value, float) and not math.isfinite(value):
         raise ValueError(f"{value} at `{path}` would arrive as null")
     if hasattr(value, "get_secret_value"):
         raise ValueError(f"The secret at `{path}` would arrive as asterisks")
     for key, member in _members(value).items():
-        _refuse_losses(member, f"{path}.{key}")
+        _refuse_losses(member, f"{path}.{key}", own)
 
 
 def _members(value: Any) -> Mapping[Any, Any]:

@@ -11,18 +11,26 @@ from ..._core.errors import ConfigError
 from ..._core.message import Message
 from ..._core.specs import BoundCall
 from ..redaction import WHOLE_BODY
-from . import annotations, bodies
+from . import annotations, bodies, codec
 from .annotations import NotDefinedYet
+from .codec import Own
 from .providers import Overrides, dependencies_of
 
 
 class Parameter:
     def __init__(
-        self, consumer: str, function: Callable[..., Any], overrides: Overrides, *, batched: bool
+        self,
+        consumer: str,
+        function: Callable[..., Any],
+        own: Own,
+        overrides: Overrides,
+        *,
+        batched: bool,
     ) -> None:
         self._where = f'The parameter of consumer "{consumer}"'
         self._function = function
         self._batched = batched
+        self._own = own
         self._dependencies = dependencies_of(f'Consumer "{consumer}"', function, overrides)
         self._partial = self._dependencies.bind if self._dependencies else partial
         declared = inspect.signature(function).parameters
@@ -71,7 +79,9 @@ class Parameter:
             raise ConfigError(
                 "A batch counts once against its limit, so the limit can have no per."
             )
-        return lambda message: function(message if self._form[1] else message.value)
+        return codec.lowering(
+            lambda message: function(message if self._form[1] else message.value), self._own
+        )
 
     @cached_property
     def _form(self) -> tuple[bodies.Reader, bool]:
@@ -86,7 +96,7 @@ class Parameter:
             inner = _inside(annotation, (Message,))
             value_type = annotation if inner is None else inner
             self._aliases = annotations.aliases(value_type, WHOLE_BODY)
-            return bodies.reader(value_type), inner is not None
+            return bodies.reader(value_type, self._own), inner is not None
 
 
 def _inside(annotation: Any, kinds: tuple[type, ...]) -> Any:

@@ -8,10 +8,9 @@ from collections.abc import Callable
 from datetime import datetime, time
 from typing import Any
 
-import msgspec
-
 from . import fidelity
-from .fidelity import CHOICES, OF_KEY, SEQUENCES, SETS, TABLE, UNSET_FIELDS, label_of
+from .fidelity import CHOICES, OF_KEY, TABLE, UNSET_FIELDS, label_of
+from .members import SEQUENCES, SETS, assign, fields_of
 
 log = logging.getLogger("suisha")
 
@@ -44,9 +43,9 @@ def restored(value: Any, note: Any, rebuild: Rebuild | None = None) -> Any:
         for label, key, item in entries:
             value[key if type(key) is str else member(label + OF_KEY, key)] = member(label, item)
         return value
-    for name, item in (fidelity.fields_of(value) or {}).items():
+    for name, item in (fields_of(value) or {}).items():
         if (changed := member(name, item)) is not item:
-            _assign(value, name, changed)
+            assign(value, name, changed)
     if isinstance(unset := note.get(UNSET_FIELDS), list):
         fidelity.fields_set(value).difference_update(map(str, unset))
     return value
@@ -79,13 +78,3 @@ def _in_zone(moment: datetime | time, name: str) -> datetime | time:
         if (zoned := moment.replace(tzinfo=zone, fold=fold)).utcoffset() == moment.utcoffset():
             return zoned
     return moment.astimezone(zone) if isinstance(moment, datetime) and moment.tzinfo else moment
-
-
-def _assign(record: Any, name: str, value: Any) -> None:
-    """Sets a field, even on a frozen class, and without running a validator."""
-    if isinstance(record, msgspec.Struct):
-        msgspec.structs.force_setattr(record, name, value)
-    elif name in (extra := getattr(record, "__pydantic_extra__", None) or {}):
-        extra[name] = value
-    else:
-        object.__setattr__(record, name, value)

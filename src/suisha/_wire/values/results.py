@@ -11,7 +11,7 @@ import msgspec
 
 from ..redaction import WHOLE_RESULT
 from . import annotations, codec, fidelity
-from .codec import BAD_VALUE, Codec
+from .codec import BAD_VALUE, Codec, Own
 from .restoring import restored
 
 _PLAIN = Codec(codec.encode_any, msgspec.json.decode)
@@ -25,12 +25,13 @@ class Results:
     annotation's classes and their subclasses, so a store cannot make a reader import anything.
     """
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., Any], own: Own) -> None:
+        self._own = own
         self._function = function
 
     def write(self, value: Any) -> tuple[str, Any]:
         """Returns the JSON and its notes. Raises one of `BAD_VALUE` if the value would change."""
-        json = fidelity.untyped_json(value)
+        json = fidelity.untyped_json(value, self._own)
         if self._annotation is Any:
             return json, None
         with contextlib.suppress(*BAD_VALUE):
@@ -43,7 +44,7 @@ class Results:
             return json, fidelity.notes_on(value, arrived, "result", self._note_class)
         except fidelity.Changed:
             # A class may choose to leave a field out, or to round it. Then it arrives as written.
-            if fidelity.untyped_json(arrived) != json:
+            if fidelity.untyped_json(arrived, self._own) != json:
                 raise
         return json, None
 
@@ -76,8 +77,8 @@ class Results:
         if self._classes().get(name := _name_of(type(sent))) is not type(sent):
             return None
         try:
-            own = codec.for_type(type(sent), round_trip=False)
-            arrived = own.decode(json := own.encode(sent).decode())
+            its = codec.for_type(type(sent), self._own, round_trip=False)
+            arrived = its.decode(json := its.encode(sent).decode())
         except BAD_VALUE:  # It does not fit even its own class.
             return None
         return [name, json, fidelity.notes_on(sent, arrived, path, self._note_class)]
@@ -85,8 +86,8 @@ class Results:
     def _rebuild(self, value: Any, note: list[Any]) -> Any:
         with contextlib.suppress(KeyError, *BAD_VALUE):
             name, json, notes = note
-            own = codec.for_type(self._classes()[name], round_trip=False)
-            return restored(own.decode(json), notes, self._rebuild)
+            its = codec.for_type(self._classes()[name], self._own, round_trip=False)
+            return restored(its.decode(json), notes, self._rebuild)
         return value
 
     def _classes(self) -> dict[str, type]:
@@ -115,7 +116,7 @@ class Results:
     @cached_property
     def _codec(self) -> Codec:
         with contextlib.suppress(NameError, *BAD_VALUE):
-            return codec.for_type(self._annotation, round_trip=False)
+            return codec.for_type(self._annotation, self._own, round_trip=False)
         return _PLAIN
 
 

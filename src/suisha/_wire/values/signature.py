@@ -12,7 +12,7 @@ from msgspec.structs import asdict
 from ..._core.errors import ConfigError
 from . import annotations, codec, decorators, depends
 from .annotations import NotDefinedYet
-from .codec import Codec
+from .codec import Codec, Own
 
 
 class Signature:
@@ -21,7 +21,8 @@ class Signature:
     Until the app is `loaded`, a type that cannot be found raises `NotDefinedYet` instead.
     """
 
-    def __init__(self, job: str, function: Callable[..., Any], *, loaded: bool) -> None:
+    def __init__(self, job: str, function: Callable[..., Any], own: Own, *, loaded: bool) -> None:
+        self._own = own
         self.codecs: dict[str, Codec] = {}
         self.types: dict[str, Any] = {}
         self.supplied: dict[str, str] = {}
@@ -38,6 +39,7 @@ class Signature:
                 if not is_decorated or (isinstance(error, NotDefinedYet) and not loaded):
                     raise
                 self.supplied[parameter.name] = str(error)
+        paths = self._leave_paths(function, list(every)) if is_decorated else set()
         parameters, is_shifted = [], False
         for parameter in declared:
             if parameter.name in self.supplied:
@@ -54,7 +56,7 @@ class Signature:
         self.leading = [name for name in self.positional if name in before]
         """Those of `positional` that the function itself can be given by position."""
         self.positional_only = [p for p in parameters if p.kind is p.POSITIONAL_ONLY]
-        self.required = required(function) & self.codecs.keys()
+        self.required = (required(function) & self.codecs.keys()) - paths
         self.keeps_positions = decorators.takes_positional(function)
 
     @cached_property
@@ -79,10 +81,29 @@ class Signature:
             return lambda text: asdict(decode(text))
         return lambda text: {k: v for k, v in asdict(decode(text)).items() if v is not UNSET}
 
+    def _leave_paths(self, function: Callable[..., Any], names: list[str]) -> set[str]:
+        """Returns the parameters with paths, which a call may leave out. A decorator often supplies
+        one, such as a temporary folder, and its code need not show that."""
+        paths = {
+            name
+            for name, kind in self.types.items()
+            if not any(
+                map(
+                    annotations.needs_pydantic,
+                    parts := list(annotations.parts(kind, self._own or ())),
+                )
+            )
+            and any(map(annotations.is_path, parts))
+        }
+        for name in paths.intersection(names[: decorators.count_added(function)] if paths else ()):
+            del self.codecs[name], self.types[name]
+            self.supplied[name] = f'"{name}" stands where the decorator passes a value of its own.'
+        return paths
+
     def _add(self, job: str, function: Callable[..., Any], parameter: inspect.Parameter) -> None:
         where = f'Parameter "{parameter.name}" of job "{job}"'
         with annotations.explained(where, function, parameter) as annotation:
-            self.codecs[parameter.name] = codec.for_type(annotation, round_trip=True)
+            self.codecs[parameter.name] = codec.for_type(annotation, self._own, round_trip=True)
             self.types[parameter.name] = annotation
 
 
