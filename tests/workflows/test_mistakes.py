@@ -226,7 +226,7 @@ def test_declaring_and_enqueueing_are_checked(app, h):
     with pytest.raises(EnqueueError, match='Workflow "typed" is 1,'):
         typed.enqueue("x" * 2**20)
     with pytest.raises(ConfigError, match='Signal "lock" cannot carry'):
-        Signal("lock", threading.Thread)
+        typed.enqueue("x").signal(Signal("lock", threading.Thread), threading.Thread())
 
 
 def test_a_missing_store_is_named(lab):

@@ -301,9 +301,13 @@ class Admin:
     ) -> Coroutine[Any, Any, None]:
         flows, key = self._workflows, workflows.checked_key(key)
         if isinstance(signal, Signal):
-            return flows.signal(id, signal.name, signal._write(value, id), key)
+            return flows.signal(
+                id, signal.name, signal._write(value, id, self._setup.own_types), key
+            )
         self._setup.plan()  # The app's modules declare its signals.
-        saved = workflows.by_name(signal, value, id, lambda: io.run(flows.awaited_signal(id)))
+        saved = workflows.by_name(
+            signal, value, id, self._setup.own_types, lambda: io.run(flows.awaited_signal(id))
+        )
         return flows.signal(id, signal, saved, key)
 
     def _retry(self, ids: Iterable[str]) -> Coroutine[Any, Any, dict[str, str]]:

@@ -11,10 +11,12 @@ if TYPE_CHECKING:
     from .._outbox.outbox import Outbox
     from .._stores.storage import Storage
     from .._transport.sdk import Sdk
+    from .._wire.values.own_types import OwnTypes
 
 
 class Setup(Protocol):
     clock: Clock
+    own_types: "OwnTypes | None"
 
     @property
     def services(self) -> Services: ...

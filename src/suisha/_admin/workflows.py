@@ -134,13 +134,15 @@ def parsed(typed: str) -> Any:
         ) from None
 
 
-def by_name(name: str, value: Any, workflow: str, awaited: Callable[[], str | None]) -> Saved:
+def by_name(
+    name: str, value: Any, workflow: str, own: codec.Own, awaited: Callable[[], str | None]
+) -> Saved:
     """Checks plain JSON data against the signals of that name, if the program declares any."""
     if not is_name(name):
         raise ConfigError(f"{name!r:.100} is not a signal, nor the name of one.")
     declared = list(Signal._declared)
     try:
-        saved = checked_size(Saved(fidelity.untyped_json(value)), name)
+        saved = checked_size(Saved(fidelity.untyped_json(value, own)), name)
     except ArgumentError:
         raise
     except (*BAD_VALUE, msgspec.EncodeError) as error:
@@ -148,7 +150,7 @@ def by_name(name: str, value: Any, workflow: str, awaited: Callable[[], str | No
     misfit = None
     for signal in [each for each in declared if each.name == name]:
         try:
-            signal._read(saved)
+            signal._read(saved, own)
             return saved
         except BAD_VALUE as error:
             misfit = signal._misfit(error, workflow)

@@ -49,6 +49,7 @@ class App(Declarations):
         queue_urls: Mapping[str, str] | None = None,
         retry: Retry | None = None,
         imports: Iterable[str] = (),
+        codecs: Mapping[Any, tuple[Callable[[Any], Any], Callable[[Any], Any]]] | None = None,
         large_payloads: str | None = None,
         keep_success: Duration = 86_400,
         keep_failed: Duration = 14 * 86_400,
@@ -74,6 +75,10 @@ class App(Declarations):
         )
         self._registry = Registry(handlers.policy(retry, Retry()), checks.names("imports", imports))
         self._wiring = Wiring(given, self._registry)
+        if codecs is not None:
+            from .._wire.values.own_types import OwnTypes
+
+            self._wiring.own_types = OwnTypes(codecs)
 
     if not TYPE_CHECKING:
         __getattr__ = checks.hinting(task="job", send_task="remote(NAME).enqueue(...)")
@@ -131,7 +136,9 @@ class App(Declarations):
         from .._worker.modes.stream import Stream
 
         policy = handlers.policy(retry, self._registry.retry)
-        reader = handlers.reader_of(queue, of, policy, unwrap, checks.count("limit", limit))
+        reader = handlers.reader_of(
+            queue, of, policy, unwrap, checks.count("limit", limit), self._wiring.own_types
+        )
 
         def prepare() -> tuple[Plan, Services]:
             located = self._registry.located(queue, self._wiring.settings)

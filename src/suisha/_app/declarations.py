@@ -96,7 +96,9 @@ class Declarations:
 
         def declare(function: Callable[P, R]) -> Job[P, R]:
             job_name = handlers.name_of(function, name)
-            arguments = Arguments(job_name, function, self._registry.overrides)
+            arguments = Arguments(
+                job_name, function, self._wiring.own_types, self._registry.overrides
+            )
             job: Job[P, R] = self._add_job(
                 Job,
                 function,
@@ -162,7 +164,9 @@ class Declarations:
         def declare(function: Callable[..., Any]) -> Any:
             its_name = handlers.name_of(function, name)
             refuse_fifo(its_name, checks.queue_name(queue), queue)
-            arguments = Arguments(its_name, WithoutFlow(its_name, function), is_workflow=True)
+            arguments = Arguments(
+                its_name, WithoutFlow(its_name, function), wiring.own_types, is_workflow=True
+            )
             workflow = self._add_job(
                 Workflow,
                 function,
@@ -214,7 +218,11 @@ class Declarations:
         def declare(function: ConsumerT) -> ConsumerT:
             its_name = handlers.name_of(function, name)
             parameter = Parameter(
-                its_name, function, self._registry.overrides, batched=batch is not None
+                its_name,
+                function,
+                self._wiring.own_types,
+                self._registry.overrides,
+                batched=batch is not None,
             )
             consuming = handlers.consuming_of(parameter.read, when, unwrap, batch, window)
             policy = handlers.policy(retry, self._registry.retry)
@@ -331,7 +339,7 @@ class Declarations:
         from .._wire.values.results import Results
         from .options import Options
 
-        results, names = Results(function), checks.names("redact", redact)
+        results, names = Results(function, self._wiring.own_types), checks.names("redact", redact)
         arguments.check_redacted(names)
         hidden = handlers.redacted(names, arguments.aliases, results.aliases)
         spec = handlers.spec_of(

@@ -43,7 +43,9 @@ class Flow:
         self._is_async = run.held.handler.is_async
         self._retry, self._timeout = run.held.handler.retry, timeout
         jobs = wiring.registry.sendables
-        self._steps = Steps(run, lambda name: jobs[name]._results if name in jobs else None)
+        self._steps = Steps(
+            run, lambda name: jobs[name]._results if name in jobs else None, wiring.own_types
+        )
 
     def __repr__(self) -> str:
         return f"<Flow of {self._run.held.name} {self._run.held.id}>"
@@ -301,6 +303,7 @@ class Flow:
             raise Fault(
                 f'It takes a Signal, as in Signal("reviewed", Review), not {signal!r:.100}.'
             )
+        _checked(lambda *_: signal._codec(self._wiring.own_types), "signal", signal)
         seconds = None if timeout is None else _checked(checks.seconds, "timeout", timeout)
         return self._steps.wait(signal, seconds, entry)
 

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .._core import checks
 from .._core.checks import Duration
@@ -11,6 +11,9 @@ from .._core.message import AttributeValue
 from .._core.retry import Retry
 from .._core.specs import BoundCall, Consuming, HandlerSpec
 from .._wire import attributes
+
+if TYPE_CHECKING:
+    from .._wire.values.codec import Own
 
 When = Mapping[str, AttributeValue | Collection[AttributeValue]]
 
@@ -102,12 +105,14 @@ def _choices(name: str, wanted: Any) -> frozenset[object]:
     return frozenset(attributes.decode(each)[name] for each in sent)
 
 
-def reader_of(queue: str, value_type: Any, retry: Retry, unwrap: bool, limit: int) -> HandlerSpec:
+def reader_of(
+    queue: str, value_type: Any, retry: Retry, unwrap: bool, limit: int, own: "Own"
+) -> HandlerSpec:
     """Describe a stream as a consumer, which is how the router treats it."""
     from .._wire.values import bodies
 
     try:
-        read = bodies.reader(value_type)
+        read = bodies.reader(value_type, own)
     except (ConfigError, NameError) as error:
         raise ConfigError(f"A stream cannot read {value_type!r}. {error}") from None
     return HandlerSpec(

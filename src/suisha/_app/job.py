@@ -230,7 +230,7 @@ class RemoteJob(Sendable):
 
     def prepare(self, /, **arguments: Any) -> PreparedJob:
         """Return a call with these arguments, for `app.enqueue_many` to send."""
-        return self._prepared(untyped_payload(self._name, arguments))
+        return self._prepared(untyped_payload(self._name, arguments, self._wiring.own_types))
 
     def enqueue(self, /, **arguments: Any) -> JobHandle[Any]:
         """Send the job, and return its handle once the broker has it, or raise `EnqueueError`."""

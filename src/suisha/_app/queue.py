@@ -167,7 +167,8 @@ class Queue:
             if carrier := tracing.carrier():
                 encoded = _traced(encoded, carrier)
             wait = sqs.delay_until(due, time) if (due := options.due(time)) else 0
-            message = sqs.Outgoing(body_codec.write(body), encoded, wait, *options.ids())
+            text = body_codec.write(body, self._wiring.own_types)
+            message = sqs.Outgoing(text, encoded, wait, *options.ids())
             return Submission(self._name, address, message, transaction=transaction)
 
         return pack

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from .._producer.submission import Submission
     from .._stores.storage import Storage
     from .._transport.sdk import Sdk
+    from .._wire.values.own_types import OwnTypes
     from .._worker.services import Services
     from .runtime import Runtime
 
@@ -31,6 +32,7 @@ class Wiring:
     def __init__(self, given: Given, registry: Registry) -> None:
         self.given = given
         self.registry = registry
+        self.own_types: OwnTypes | None = None
         self.clock = Clock()
         self.runtime = io.PerProcess(self._start)
         self.addresses: dict[str, str] = {}

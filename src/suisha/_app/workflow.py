@@ -91,7 +91,8 @@ class WorkflowHandle(JobHandle[R_co]):
                 f'signal takes a Signal, as in Signal("reviewed", Review), not {signal!r:.100}. '
                 "To send one by name, use app.admin.signal."
             )
-        saved, key = signal._write(value, f"{self.name} {self.id}"), checked_key(key)
+        saved = signal._write(value, f"{self.name} {self.id}", self._wiring.own_types)
+        key = checked_key(key)
         return self._records.signal(self.id, signal.name, saved, key, is_expected=self._is_expected)
 
 

@@ -34,13 +34,14 @@ log = logging.getLogger("suisha")
 class Steps:
     """`results` returns the result type of the app's job of that name, if there is one."""
 
-    def __init__(self, run: Run, results: Callable[[str], Results | None]) -> None:
+    def __init__(self, run: Run, results: Callable[[str], Results | None], own: codec.Own) -> None:
+        self._own = own
         self.run = run
         self._results = results
         self._fan_out = FanOut(run)
 
     async def step(self, attempt: Attempt, retry: Retry, entry: Entry) -> Any:
-        results = results_of(attempt.function)
+        results = results_of(attempt.function, self._own)
         while not entry.has_ended:
             entry = await self._attempt(attempt, retry, results, entry)
         if entry.status == "failed":
@@ -66,7 +67,7 @@ class Steps:
             entry = await self.run.end(await self._await_signal(signal, timeout, entry))
         if entry.status == "failed":
             raise SignalTimeout(entry.name, f'Step "{entry.name}" timed out. {entry.error}')
-        read = lambda json, notes: signal._read(Saved(json, notes))  # noqa: E731
+        read = lambda json, notes: signal._read(Saved(json, notes), self._own)  # noqa: E731
         return _decoded(read, entry.result, "Its saved signal")
 
     async def gather(
@@ -163,7 +164,7 @@ class Steps:
             if not sent or (saved.started and 0 < entry.until < sent.time):
                 break
             try:
-                signal._read(sent.value)
+                signal._read(sent.value, self._own)
             except Exception as error:
                 entry, position = self._skip(entry, error), position + 1
             else:
