@@ -110,7 +110,7 @@ encode_any = msgspec.json.Encoder(enc_hook=_plain).encode
 
 def _built(kind: type, data: Any) -> Any:
     """msgspec asks for each class that it does not know, even where a codec has built the value."""
-    if isinstance(data, kind):
+    if isinstance(data, typing.get_origin(kind) or kind):
         return data
     if not isinstance(data, str):
         raise TypeError(f"Expected `str`, got `{type(data).__name__}`")

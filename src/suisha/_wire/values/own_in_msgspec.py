@@ -4,6 +4,8 @@ msgspec asks no hook about a class that it can build itself, such as a dataclass
 read as plain data, our types are built where the annotation has them, and msgspec does the rest.
 """
 
+import types
+import typing
 from collections.abc import Callable
 from typing import Any
 
@@ -21,6 +23,7 @@ def decoder(
     annotation: Any, own: OwnTypes, dec_hook: _Hook, check_class: Callable[[type], object]
 ) -> Callable[[Any], Any]:
     """`check_class` is to raise for a class that is not ours, unless `dec_hook` can build it."""
+    annotation = _masked(annotation, own)
     root, walk = nodes.type_info(annotation), _Walk(own)
     walk.check(root, check_class, set())
 
@@ -31,18 +34,39 @@ def decoder(
     return decode
 
 
+class _Mask(type):
+    """Stands for one of our classes, so that msgspec judges neither its fields nor a subclass."""
+
+    hidden: type
+
+    def __instancecheck__(cls, value: object) -> bool:
+        return isinstance(value, cls.hidden)
+
+
+def _masked(annotation: Any, own: OwnTypes) -> Any:
+    """It cannot reach the fields of a record, where our classes stay as they are."""
+    origin: Any = typing.get_origin(annotation)
+    if (kind := origin or annotation) in own:
+        return _Mask(kind.__name__, (), {"hidden": kind, "__module__": kind.__module__})
+    before = typing.get_args(annotation)
+    if (after := tuple(_masked(each, own) for each in before)) == before:
+        return annotation
+    generic: Any = typing.Union if origin is types.UnionType else origin
+    return generic[after]
+
+
 class _Walk:
     def __init__(self, own: OwnTypes) -> None:
         self._own = own
 
     def check(self, node: Any, check_class: Callable[[type], object], seen: set[int]) -> None:
-        if id(node) in seen or self._is_own(node):
+        if id(node) in seen or self._kind_of(node):
             return
         seen.add(id(node))
         if isinstance(node, nodes.CustomType):
             check_class(node.cls)
         if isinstance(node, nodes.UnionType) and len(choices := _choices(node)) > 1:
-            for ours in filter(self._is_own, choices):
+            for ours in filter(self._kind_of, choices):
                 raise ConfigError(
                     f"{ours.cls.__name__} has a codec, so nothing would tell it from the union's "
                     "other types. Only None may stand beside it."
@@ -54,13 +78,14 @@ class _Walk:
         """Data of the wrong shape is left as it is, for msgspec to explain."""
         if isinstance(node, nodes.Metadata):
             return self.built(node.type, data, path)
-        if self._is_own(node):
+        if kind := self._kind_of(node):
             try:
-                return self._own.from_json(node.cls, data)
+                value = self._own.from_json(kind, data)
             except ValueError as error:
                 raise ValueError(f"{error}{f' - at `{path}`' * (path != '$')}") from error
+            return value.value if isinstance(node, nodes.EnumType) else value
         if isinstance(node, nodes.UnionType):
-            fitting = (n for n in _choices(node) if self._is_own(n) or _has_shape(n, data))
+            fitting = (n for n in _choices(node) if self._kind_of(n) or _has_shape(n, data))
             return data if data is None else self.built(next(fitting, None), data, path)
         if not _has_shape(node, data):
             return data
@@ -77,8 +102,11 @@ class _Walk:
         places = _places(node, len(data))
         return [self.built(places.get(n), item, f"{path}[{n}]") for n, item in enumerate(data)]
 
-    def _is_own(self, node: Any) -> bool:
-        return getattr(node, "cls", None) in self._own
+    def _kind_of(self, node: Any) -> type | None:
+        """Returns the class of ours that the node is, if it is one."""
+        kind = getattr(node, "cls", None)
+        kind = kind.hidden if isinstance(kind, _Mask) else typing.get_origin(kind) or kind
+        return kind if kind in self._own else None
 
 
 def _choices(union: nodes.UnionType) -> list[Any]:

@@ -140,6 +140,7 @@ class _Planner:
         known = [n for n, step in enumerate(self._steps) if step.provider == provider]
         if known and getattr(marker, "use_cache", True):
             return known[0]
+        takes = self._takes(provider, _parameters_of(provider), path)
         layers = list(_layers(provider))
         yields_async = any(map(inspect.isasyncgenfunction, layers))
         is_async = yields_async or any(map(inspect.iscoroutinefunction, layers))
@@ -149,7 +150,6 @@ class _Planner:
                 "is async, and a sync function runs on a thread, where nothing could await it. "
                 "Make the function async, with any decorators on it, or use a sync provider.",
             )
-        takes = self._takes(provider, _parameters_of(provider), path)
         yields = yields_async or any(map(inspect.isgeneratorfunction, layers))
         code = getattr(layers[-1], "__code__", None)
         catches = "Snooze" in getattr(code, "co_names", ())
