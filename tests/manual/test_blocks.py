@@ -47,6 +47,17 @@ def test_jobs(page, h):
     assert h.run().success == 7
 
 
+def test_dependencies(page, h):
+    page.run(Session=orm.Session, engine=sqlalchemy.create_engine("sqlite://"))
+    assert h.run().success == 1
+    page.run(harness=harness, test_session=None, engine=None)
+    page.run()
+    with harness(page["app"]) as inner:
+        handle = page["refund"].enqueue([page["Money"](500, "EUR")])
+        inner.run()
+        assert handle.result().to_json() == "500 EUR"
+
+
 def test_consumers(page, local):
     saved = []
 

@@ -8,6 +8,7 @@ import suisha
 from suisha import (
     App,
     Context,
+    Depends,
     Event,
     Flow,
     JobHandle,
@@ -145,3 +146,44 @@ def workflows(untyped: PreparedJob) -> None:
     publish.enqueue("7")  # type: ignore[arg-type]
     handle.signal(reviewed, "fine")  # type: ignore[misc]
     handle.signal(reviewed)  # type: ignore[arg-type]
+
+
+class Session: ...
+
+
+class Money:
+    def to_json(self) -> str:
+        return ""
+
+    @classmethod
+    def from_json(cls, text: str) -> "Money":
+        return cls()
+
+
+def get_db() -> Iterator[Session]:
+    yield Session()
+
+
+@app.job
+def charge(order_id: int, db: Session = Depends(get_db)) -> None: ...  # noqa: B008
+
+
+@app.consumer("orders")
+async def on_order(order_id: int, db: Session = Depends(get_db)) -> None: ...  # noqa: B008
+
+
+@app.workflow
+def checkout(flow: Flow) -> None:
+    flow.step("charge", charge, 7)
+
+
+def dependencies() -> None:
+    charge.enqueue(7)
+    charge(7, db=Session())
+    App(codecs={Money: (Money.to_json, Money.from_json)})
+    suisha.testing.harness(app, overrides={get_db: lambda: Session()})
+
+    charge.enqueue("7")  # type: ignore[arg-type]
+    Depends(get_db())  # type: ignore[arg-type]
+    App(codecs={Money: Money.to_json})  # type: ignore[dict-item]
+    suisha.testing.harness(app, overrides={get_db: Session()})  # type: ignore[dict-item]
