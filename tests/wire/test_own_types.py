@@ -19,6 +19,8 @@ from suisha.aws import EventBridgeEvent
 from suisha.testing import harness
 
 T = TypeVar("T")
+IS_TOO_OLD = tuple(map(int, pydantic.VERSION.split(".")[:2])) < (2, 13)
+needs_models = pytest.mark.skipif(IS_TOO_OLD, reason="Codecs in models need pydantic 2.13.")
 
 
 class Plain:
@@ -76,6 +78,8 @@ def echo_of(app, annotation):
 
 
 def shapes(Money, five):
+    """Pairs of an annotation and a value. The last two have pydantic models."""
+
     @dataclass(frozen=True)
     class Line:
         price: Money
@@ -134,7 +138,9 @@ def shapes(Money, five):
 
 def test_arguments_results_and_bodies_nested_in_anything(app, Money, five):
     with harness(app) as h:
-        for number, (annotation, value) in enumerate(shapes(Money, five)):
+        for number, (annotation, value) in enumerate(
+            shapes(Money, five)[: -2 if IS_TOO_OLD else None]
+        ):
             echo, got = echo_of(app, annotation), []
             app.consumer(f"q{number}")(_taking(annotation, got))
             handle = echo.enqueue(value)
@@ -201,6 +207,7 @@ def test_streams_events_remote_jobs_and_keys(app, Money, five):
         assert (got[0].value.detail, h.enqueued(remote)) == (five, [{"price": "5 EUR"}])
 
 
+@needs_models
 def test_two_apps_may_differ(Money, five):
     Order, order = shapes(Money, five)[12]
     apps = {unit: App(codecs={Money: codec_of(Money, unit)}) for unit in ("EUR", "USD")}
@@ -209,6 +216,12 @@ def test_two_apps_may_differ(Money, five):
             echo_of(app, Order).enqueue(order)
             app.queue("orders").send(order)
             assert all(f"5 {unit}" in h.sent(queue)[0].body for queue in ("default", "orders"))
+
+
+@pytest.mark.skipif(not IS_TOO_OLD, reason="It runs with the lowest versions.")
+def test_an_old_pydantic_is_refused_by_name(app, Money, five):
+    with pytest.raises(ConfigError, match="pydantic>=2"):
+        echo_of(app, shapes(Money, five)[12][0])
 
 
 def test_an_app_without_the_codec_refuses_the_class(local):

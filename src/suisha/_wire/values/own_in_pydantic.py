@@ -51,7 +51,7 @@ def _built(kind: Any, schema: Any) -> Any:
     except TypeError:
         raise ConfigError(
             f"pydantic {pydantic.VERSION} cannot use the app's codecs inside a model. "
-            "Run: pip install --upgrade pydantic"
+            "Run: pip install 'pydantic>=2.13'"
         ) from None
 
 
