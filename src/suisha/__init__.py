@@ -27,6 +27,7 @@ __all__ = [
     "App",
     "ArgumentError",
     "Attempt",
+    "Breaker",
     "BrokerError",
     "ConfigError",
     "Context",
@@ -92,6 +93,7 @@ if TYPE_CHECKING:
     from ._admin.queues import QueueRecord
     from ._admin.schedules import ScheduleRecord
     from ._admin.searching import JobSearch
+    from ._app.breaker import Breaker
     from ._app.flow import Flow
     from ._app.handle import JobHandle
     from ._app.job import Job, RemoteJob
@@ -152,6 +154,7 @@ else:
         "Stream": "._worker.modes.stream",
         "Worker": "._worker.modes.worker",
         "Depends": "._wire.values.depends",
+        "Breaker": "._app.breaker",
         "Flow": "._app.flow",
         "Signal": "._workflows.values",
         "StepRecord": "._core.records",

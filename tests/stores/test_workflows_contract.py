@@ -137,3 +137,11 @@ def test_it_expires_whole_unless_it_is_opened_again(store):
     change(store, "swept", state="anew")
     assert read(store, "l", 0, 5).values == read(store, "l", 0, 5, id="swept").values == []
     assert read(store, "l", 0, 5, id="reopened").values == ["old"]
+
+
+def test_values_can_be_rewritten_in_place(store):
+    change(store, state="s", items=[("l", "a", "1"), ("l", "b", "2"), ("m:é", "a", "3")])
+    change(store, "other", state="s", items=[("n", "a", "4")])
+    assert sorted(store.workflow_lists("w")) == ["l", "m:é"]
+    store.rewrite_items("w", "l", 1, ["x", "past the end"])
+    assert read(store, "l", 0, 5).values == ["1", "x"]

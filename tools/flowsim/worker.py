@@ -22,9 +22,9 @@ from suisha._worker.queue.router import Router
 from suisha._worker.queue.settler import Settler
 from suisha._worker.reporting.reporter import Reporter
 from suisha._workflows.children import Children
-from suisha._workflows.door import Attempt, Door
 from suisha._workflows.feature import Runs
-from suisha._workflows.run import Run
+from suisha._workflows.running.door import Attempt, Door
+from suisha._workflows.running.run import Run
 
 _SPEC = QueueSpec(name=QUEUE, address=QUEUE, dead_letters=DEAD_LETTERS)
 
@@ -70,7 +70,7 @@ class Worker:
         self._runs = Runs(self.ports)
         features = {WORKFLOW: self._runs, CHILD: Children(self.ports)}
         broadcasts, now = (world.cancelled, world.superseded), self.ports.now
-        self._router = Router(_SPEC, _plan(), *broadcasts, features.get, now, gives_up=True)
+        self._router = Router(_SPEC, _plan(), *broadcasts, features.get, None, now, gives_up=True)
         unused: Any = dict.fromkeys(("leases", "attempts", "broker", "background", "shutdown"))
         self._settler = Settler(
             _SPEC,

@@ -10,15 +10,16 @@ from .._core.outage import log
 from .._core.records import HistoryPoint, JobRecord, Status, StepRecord, WorkerRecord
 from .._outbox.status import OutboxStatus
 from .._stores import history
+from .._stores.protocol import FOR_EVER
 from .._stores.storage import Storage
 from .._workflows.values import Signal
-from . import doctor, purging, queues, retrying, schedules, workflows
+from . import doctor, purging, queues, retrying, rotation, workflows
 from .dead_letters.actions import DeadLetters
 from .doctor import Finding
 from .infra import cloudformation, policy, resources, terraform
 from .queues import QueueRecord
 from .records import Records
-from .schedules import ScheduleRecord
+from .schedule_actions import ScheduleActions
 from .searching import JobSearch, Selection, Which
 from .setup import Setup
 from .workflows import Workflows
@@ -26,7 +27,7 @@ from .workflows import Workflows
 _MOST_POINTS = 20_000
 
 
-class Admin:
+class Admin(ScheduleActions):
     """Inspects and controls an app. Methods about single jobs, workers or pauses need a store."""
 
     def __init__(self, setup: Setup) -> None:
@@ -162,29 +163,24 @@ class Admin:
         """The async form of `delete`."""
         return await io.arun(self._records.delete(str(id)))
 
-    def schedules(self) -> list[ScheduleRecord]:
-        """Returns the app's cron schedules, with their last and next ticks."""
-        return io.run(self._schedules())
+    def pause(self, queue: str, *, duration: checks.Duration | None = None) -> None:
+        """Have every worker and stream stop taking its messages. What is running finishes.
 
-    async def aschedules(self) -> list[ScheduleRecord]:
-        """The async form of `schedules`."""
-        return await io.arun(self._schedules())
+        With a `duration`, the queue resumes by itself after that.
+        """
+        io.run(self._pause(queue, duration))
 
-    def pause(self, queue: str) -> None:
-        """Have every worker and stream stop taking its messages. What is running finishes."""
-        io.run(self._records.pause(self._setup.queue_name(queue), paused=True))
-
-    async def apause(self, queue: str) -> None:
+    async def apause(self, queue: str, *, duration: checks.Duration | None = None) -> None:
         """The async form of `pause`."""
-        await io.arun(self._records.pause(self._setup.queue_name(queue), paused=True))
+        await io.arun(self._pause(queue, duration))
 
     def resume(self, queue: str) -> None:
         """Lets workers take messages from a paused queue again."""
-        io.run(self._records.pause(self._setup.queue_name(queue), paused=False))
+        io.run(self._records.pause(self._setup.queue_name(queue), 0))
 
     async def aresume(self, queue: str) -> None:
         """The async form of `resume`."""
-        await io.arun(self._records.pause(self._setup.queue_name(queue), paused=False))
+        await io.arun(self._records.pause(self._setup.queue_name(queue), 0))
 
     def is_paused(self, queue: str) -> bool:
         """Returns whether the queue is paused."""
@@ -245,6 +241,17 @@ class Admin:
         """The async form of `outbox`."""
         return await io.offload(self._setup.outbox("admin.outbox").status)
 
+    def reencrypt(self) -> int:
+        """Encrypts schedules and unfinished workflows with the first key. Returns how many it saw.
+
+        Afterwards the store keeps nothing for good that needs an older key.
+        """
+        return io.run(self._reencrypt())
+
+    async def areencrypt(self) -> int:
+        """The async form of `reencrypt`."""
+        return await io.arun(self._reencrypt())
+
     def doctor(self) -> list[Finding]:
         """Checks the broker, the queues and the store, and returns what it found."""
         return io.run(doctor.examine(self._setup.plan(), self._setup.services))
@@ -268,6 +275,17 @@ class Admin:
         `suisha worker --protect` needs.
         """
         return policy.iam(self._setup, protect=protect)
+
+    def _pause(self, queue: str, duration: checks.Duration | None) -> Coroutine[Any, Any, None]:
+        seconds = (
+            FOR_EVER if duration is None else checks.seconds("duration", duration, least=0.001)
+        )
+        return self._records.pause(self._setup.queue_name(queue), seconds)
+
+    def _reencrypt(self) -> Coroutine[Any, Any, int]:
+        self._setup.plan()
+        self._setup.storage("reencrypt")
+        return rotation.reencrypt(self._setup.services)
 
     def _queues(self) -> Coroutine[Any, Any, list[QueueRecord]]:
         return queues.survey(self._setup.plan(), self._setup.prefix, self._setup.services)
@@ -314,9 +332,6 @@ class Admin:
         self._setup.plan()  # The app's modules are imported here, in the caller's thread.
         distinct = list(dict.fromkeys(map(str, checks.names("ids", ids))))
         return retrying.retry(distinct, self._setup, self._storage(), self._records)
-
-    def _schedules(self) -> Coroutine[Any, Any, list[ScheduleRecord]]:
-        return schedules.read(self._setup.plan(), self._storage(), self._clock.now())
 
     def _history(
         self, last: checks.Duration, step: checks.Duration, queue: str | None

@@ -1,7 +1,7 @@
 """Checks the set-up against the app. It reads settings and counts, and receives nothing."""
 
 import contextlib
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Sequence
 from functools import partial
 from typing import Literal
 
@@ -32,9 +32,19 @@ class Finding(Struct, frozen=True):
 
 async def examine(plan: Plan, services: Services) -> list[Finding]:
     found = [f async for f in _broker(plan, services)] + await _store(plan, services)
+    if services.keyring:
+        found.append(Finding("ok", "encryption", _encryption(services.keyring.ids)))
     for extension in services.extensions:
         found += [Finding(*each) for each in await io.offload(extension.examine)]  # type: ignore[arg-type]
     return found
+
+
+def _encryption(keys: Sequence[str]) -> str:
+    older = f", and can also be read with {', '.join(keys[1:])}" if keys[1:] else ""
+    return (
+        f"Jobs are encrypted with the key {keys[0]}{older}. Remote jobs, queue.send and Celery "
+        "tasks stay plain, since other programs read them."
+    )
 
 
 async def _broker(plan: Plan, services: Services) -> AsyncIterator[Finding]:

@@ -12,6 +12,7 @@ from msgspec import Struct
 from .._core import io
 from .._core.errors import StoreError
 from .._core.specs import QueueSpec
+from .._producer import coalescing
 from .._stores import entries
 from .._stores.protocol import Stored, Update
 from .._stores.storage import Storage
@@ -79,6 +80,11 @@ class _Cancelling:
             updates = [self._ended(id, stored) for id, stored in jobs]
             keys = [(key, id, 0.0) for id, s in jobs if (key := decoding.head_in(s).unique)]
             await ask(lambda store: store.release(keys))
+            for id, stored in jobs:
+                if key := decoding.head_in(stored).coalesced:  # The next call sends its job again.
+                    await coalescing.revise(
+                        self._storage, key, self._purged_at / 1e6, partial(_unsent, id)
+                    )
             await ask(lambda store: store.write(updates, []))
             self.count += len(jobs)
         return following
@@ -89,6 +95,10 @@ class _Cancelling:
         update.rank, update.time = stored.rank, max(update.time, stored.time + 1)
         update.detail = entries.dump(entries.Detail(error=_REASON))
         return update
+
+
+def _unsent(id: str, calls: coalescing.Calls) -> coalescing.Calls:
+    return calls.expecting(id, 0)
 
 
 def _has_begun(stored: Stored) -> bool:

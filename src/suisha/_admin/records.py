@@ -11,6 +11,7 @@ from .._core import io
 from .._core.clock import Clock
 from .._core.errors import JobCancelled, JobFailed, ResultTimeout, SuishaError
 from .._core.records import FINISHED, JobRecord, Status, WorkerRecord
+from .._producer import coalescing
 from .._stores import entries, maintenance
 from .._stores.broadcasts import CANCEL, PAUSE
 from .._stores.entries import Detail, bucket_in
@@ -124,6 +125,10 @@ class Records:
             _, queue, name = bucket_in(stored.bucket)
             if unique := head_in(stored).unique:
                 await self._ask(lambda store: store.release([(unique, id, 0)]))
+            if key := head_in(stored).coalesced:
+                await coalescing.revise(
+                    self._storage, key, self._now(), lambda calls: calls.without(id)
+                )
         if queue:
             bucket = entries.bucket("cancelled", queue, name)
             update = self.cancellation(id, bucket, stored.rank if stored else 0)
@@ -149,8 +154,9 @@ class Records:
         await self._ask(lambda store: store.remove(id))
         return True
 
-    async def pause(self, queue: str, *, paused: bool) -> None:
-        await self._ask(lambda store: store.post([(PAUSE + queue, FOR_EVER * paused)]))
+    async def pause(self, queue: str, seconds: float) -> None:
+        """With 0, it resumes the queue."""
+        await self._ask(lambda store: store.post([(PAUSE + queue, seconds)]))
         await self._storage.broadcasts.sync()
 
     async def is_paused(self, queue: str) -> bool:

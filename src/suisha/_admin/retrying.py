@@ -17,6 +17,7 @@ from .._stores.entries import bucket_in
 from .._stores.protocol import Stored
 from .._stores.storage import UNIQUE_LIFE, Storage, succeeds
 from .._wire import envelope, kombu
+from .._worker.services import Services
 from .claims import Claims, Ending, to_its_end
 from .dead_letters.actions import DeadLetters
 from .dead_letters.letters import Filter
@@ -133,7 +134,7 @@ class _Retrial:
     async def _send(self, id: str, stored: Stored, claims: Claims) -> None:
         """The dead letter is superseded only after the send: until then it is the only copy."""
         storage, address, ending = self._storage, self._queue.address, _ending(id, stored)
-        message = _message(id, stored, ending.generation + 2, address, self._services.clock.now())
+        message = _message(id, stored, ending.generation + 2, address, self._services)
         is_behind = message.dedup and message.group in self._stopped_groups
         result = held_back() if is_behind else await self._services.sender.send(address, message)
         if isinstance(result, BrokerError):
@@ -206,7 +207,8 @@ def _overtaken(id: str, now: Stored | None) -> str:
 
 def _is_whole(stored: Stored) -> bool:
     head = head_in(stored)
-    return bool(detail_in(stored).message) or (not head.altered and head.arguments is not None)
+    is_whole = head.is_whole or not head.altered
+    return bool(detail_in(stored).message) or (is_whole and head.arguments is not None)
 
 
 def _has_died(id: str, stored: Stored) -> bool:
@@ -230,8 +232,11 @@ def _old_copies(id: str, stored: Stored) -> list[str]:
     return [f"{SUPERSEDED}{n}:{task.lineage if task else id}" for n in (old, old + 1)]
 
 
-def _message(id: str, stored: Stored, generation: int, address: str, now: float) -> Outgoing:
-    head, name = head_in(stored), bucket_in(stored.bucket).name
+def _message(
+    id: str, stored: Stored, generation: int, address: str, services: Services
+) -> Outgoing:
+    """A job that is retried by hand no longer expires, and gathers no other calls."""
+    head, name, now = head_in(stored), bucket_in(stored.bucket).name, services.clock.now()
     dedup = os.urandom(16).hex() if sqs.is_fifo(address) else None
     if task := kombu.read(message := detail_in(stored).message):
         body = task.rewritten(message, now, {}, generation=generation)
@@ -240,4 +245,4 @@ def _message(id: str, stored: Stored, generation: int, address: str, now: float)
         generation=generation, headers=dict(head.headers or {}), exact=head.exact
     )
     payload, caller = head.arguments or "", head.caller or "retry"
-    return job_message(id, name, payload, caller, now, extras, head.group, dedup)
+    return job_message(id, name, payload, caller, now, extras, head.group, dedup, services.keyring)

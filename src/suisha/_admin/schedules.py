@@ -1,50 +1,220 @@
-"""When each cron job last fell due, and next will."""
+"""Lists, makes, pauses and runs schedules: those that jobs declare, and those made at run time."""
 
 import math
-from datetime import datetime
+from collections.abc import Callable
+from datetime import datetime, timedelta, tzinfo
+from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from .._controls import schedules
+from .._controls.schedules import KIND, Stored, stored_in
+from .._core import checks
+from .._core.checks import Duration
+from .._core.cron import Cron
+from .._core.errors import BrokerError, ConfigError, EnqueueError, SuishaError
 from .._core.specs import HandlerSpec, Plan
-from .._stores.storage import Storage
+from .._stores import entries
+from .._wire import envelope
 from .._wire.envelope import moment
 from .._worker.cron.marks import MARK_LIFE, mark_of
-from .._worker.cron.schedules import id_of_tick
+from .._worker.cron.schedules import id_of_tick, message_of_tick, pause_of
+from .._worker.services import Services
+
+MOST_LISTED = 1000
+_MAX_NAME = 200
 
 
 class ScheduleRecord(Struct, frozen=True, kw_only=True):
-    """A cron schedule, with its last and next ticks."""
+    """A schedule, with its last and next ticks."""
 
     name: str
+    """For a schedule that a job declares, the job's name."""
     queue: str
     cron: str
+    """It is empty if the schedule has an interval."""
     timezone: str
     last_at: datetime | None
     last_id: str | None
     """The id of the job that was enqueued at `last_at`."""
     next_at: datetime | None
+    job: str = ""
+    every: timedelta | None = None
+    paused: bool = False
 
 
-async def read(plan: Plan, storage: Storage, now: float) -> list[ScheduleRecord]:
-    jobs = [job for job in plan.jobs.values() if job.cron]
-    unmoved = [(mark_of(job), 0.0, 0.0, float(MARK_LIFE)) for job in jobs]
-    marks = await storage.coordination.ask(lambda store: store.advance(unmoved), insist=True)
-    addresses = {queue.name: queue.address for queue in plan.queues}
-    return [
-        _record(job, addresses[job.queue], mark, now) for job, mark in zip(jobs, marks, strict=True)
-    ]
+def stored_for(
+    prepared: Any,
+    cron: str | None,
+    every: Duration | None,
+    timezone: str | tzinfo | None,
+    now: float,
+) -> Stored:
+    """Checks a schedule. It builds the job's message, and so is not for the I/O thread."""
+    if (cron is None) == (every is None) or (every is not None and timezone is not None):
+        raise ConfigError("Give a schedule either cron, and perhaps a timezone, or else every.")
+    if not hasattr(prepared, "_template"):
+        raise ConfigError(f"A schedule takes what job.prepare(...) returns, not {prepared!r:.100}.")
+    submission, expires = prepared._template()
+    message = submission.message
+    stored = Stored(
+        submission.job_name,
+        submission.queue,
+        message.body,
+        now,
+        group=message.group,
+        expires=expires,
+    )
+    if cron is None:
+        seconds = checks.seconds("every", every or 0, least=1)
+        return replace(stored, every=seconds, next=now + seconds)
+    zone = Cron(cron, timezone).zone
+    Cron(cron, str(zone))  # Workers find the zone by its name.
+    stored = replace(stored, cron=cron, timezone=str(zone))
+    return replace(stored, next=stored.following(now))
 
 
-def _record(job: HandlerSpec, address: str, mark: float, now: float) -> ScheduleRecord:
-    """Until its first tick, the mark is only the moment that a worker first saw the schedule."""
-    assert job.cron
-    has_run, upcoming = mark and job.cron.is_tick(mark), job.cron.next(now)
+class Schedules:
+    """Lives on the I/O thread."""
+
+    def __init__(self, plan: Plan, services: Services) -> None:
+        assert services.storage
+        self._declared = {job.name: job for job in plan.jobs.values() if job.cron}
+        self._services, self._storage, self._now = services, services.storage, services.clock.now
+
+    async def declared(self) -> list[ScheduleRecord]:
+        jobs, ask = list(self._declared.values()), self._storage.link.ask
+        unmoved = [(mark_of(job), 0.0, 0.0, float(MARK_LIFE)) for job in jobs]
+        marks = await ask(lambda store: store.advance(unmoved), insist=True)
+        pauses = await ask(lambda s: s.read_documents(list(map(pause_of, jobs))), insist=True)
+        return [
+            self._declared_record(job, mark, bool(pause))
+            for job, mark, pause in zip(jobs, marks, pauses, strict=True)
+        ]
+
+    async def stored(self, after: str | None, limit: int) -> list[ScheduleRecord]:
+        most, ask = checks.count("limit", limit, most=MOST_LISTED), self._storage.link.ask
+        start = str(after or "").encode(errors="replace").decode()
+        found = await ask(lambda store: store.list_documents(KIND, start, most), insist=True)
+        return [_stored_record(each.key, stored_in(each.value)) for each in found]
+
+    async def save(self, name: str, new: Stored) -> None:
+        """Saving the same timing again keeps its next tick, so it is safe to do at every start."""
+        if _checked(name) in self._declared:
+            raise ConfigError(
+                f'"{name}" is a job that declares its own schedule. Use another name.'
+            )
+
+        def merged(old: Stored | None) -> Stored:
+            if not old:
+                return new
+            is_same = (old.cron, old.timezone, old.every) == (new.cron, new.timezone, new.every)
+            return replace(
+                new, next=old.next if is_same else new.next, last=old.last, is_paused=old.is_paused
+            )
+
+        await self._revise(name, merged)
+
+    async def remove(self, name: str) -> bool:
+        if name in self._declared:
+            raise ConfigError(
+                f'"{name}" declares its schedule in code. Remove it there, or pause it.'
+            )
+        return await self._revise(_checked(name), lambda _: None)
+
+    async def pause(self, name: str, is_paused: bool) -> None:
+        """The ticks that pass during a pause are not made up for."""
+        if job := self._declared.get(name):
+            return await self._storage.update(
+                *pause_of(job), lambda _: ("paused" * is_paused, 0, 0)
+            )
+
+        def changed(old: Stored | None) -> Stored | None:
+            if old and old.is_paused and not is_paused and 0 < old.next <= self._now():
+                old = replace(old, next=old.following(self._now()))
+            return old and replace(old, is_paused=is_paused)
+
+        if not await self._revise(_checked(name), changed):
+            raise self._unknown(name)
+        return None
+
+    async def run_now(self, name: str) -> str:
+        """Returns the job's id. The schedule's own ticks are not affected."""
+        services, now = self._services, self._now()
+        id = envelope.new_id(now)
+        if job := self._declared.get(name):
+            address = services.address(job.queue)
+            message = message_of_tick(job, address, id, now, now, services.keyring)
+        elif found := await self._storage.document((KIND, _checked(name))):
+            address = services.address((stored := stored_in(found.value)).queue)
+            message = stored.message(id, now, address, now)
+        else:
+            raise self._unknown(name)
+        if isinstance(result := await services.sender.send(address, message), BrokerError):
+            raise EnqueueError(
+                f'Schedule "{name}" could not be run. {result}', maybe_sent=result.maybe_applied
+            )
+        return id
+
+    async def _revise(self, name: str, change: Callable[[Stored | None], Stored | None]) -> bool:
+        """Returns whether there was such a schedule."""
+        was_there = False
+
+        def rewrite(value: str) -> tuple[str, float, int] | None:
+            nonlocal was_there
+            was_there, new = bool(value), change(stored_in(value) if value else None)
+            return (entries.dump(new), new.due, 0) if new else ("", 0, 0) if value else None
+
+        await self._storage.update(KIND, name, rewrite)
+        return was_there
+
+    def _unknown(self, name: str) -> SuishaError:
+        return SuishaError(
+            f'There is no schedule "{name}".{checks.did_you_mean(name, self._declared)}'
+        )
+
+    def _declared_record(self, job: HandlerSpec, mark: float, is_paused: bool) -> ScheduleRecord:
+        """Until its first tick, the mark is only when a worker first saw the schedule."""
+        assert job.cron
+        has_run, upcoming = mark and job.cron.is_tick(mark), job.cron.next(self._now())
+        return ScheduleRecord(
+            name=job.name,
+            queue=job.queue,
+            cron=job.cron.expression,
+            timezone=str(job.cron.zone),
+            last_at=moment(mark) if has_run else None,
+            last_id=id_of_tick(job, self._services.address(job.queue), mark) if has_run else None,
+            next_at=moment(upcoming) if upcoming < math.inf and not is_paused else None,
+            job=job.name,
+            paused=is_paused,
+        )
+
+
+def _stored_record(name: str, stored: Stored) -> ScheduleRecord:
     return ScheduleRecord(
-        name=job.name,
-        queue=job.queue,
-        cron=job.cron.expression,
-        timezone=str(job.cron.zone),
-        last_at=moment(mark) if has_run else None,
-        last_id=id_of_tick(job, address, mark) if has_run else None,
-        next_at=moment(upcoming) if upcoming < math.inf else None,
+        name=name,
+        queue=stored.queue,
+        cron=stored.cron,
+        timezone=stored.timezone,
+        last_at=moment(stored.last) if stored.last else None,
+        last_id=schedules.id_of_tick(name, stored.last) if stored.last else None,
+        next_at=moment(stored.due) if stored.due else None,
+        job=stored.job,
+        every=timedelta(seconds=stored.every) if stored.every else None,
+        paused=stored.is_paused,
+    )
+
+
+def _checked(name: str) -> str:
+    if (
+        isinstance(name, str)
+        and 0 < len(name) <= _MAX_NAME
+        and name.isprintable()
+        and name == name.strip()
+    ):
+        return name
+    raise ConfigError(
+        f"{name!r:.100} is not a schedule's name, which is 1 to {_MAX_NAME} printable characters "
+        "with no space at either end."
     )

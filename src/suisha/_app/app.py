@@ -5,7 +5,7 @@ Each method imports what it alone needs, to keep a cold start short.
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterable, Callable, Iterable, Mapping
+from collections.abc import AsyncIterable, Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from .._core import checks
@@ -57,6 +57,7 @@ class App(Declarations):
         region: str | None = None,
         endpoint_url: str | None = None,
         session: Any = None,
+        encrypt: Sequence[str] | None = None,
     ) -> None:
         given = Given(
             broker=broker,
@@ -72,6 +73,7 @@ class App(Declarations):
             region=region,
             endpoint_url=endpoint_url,
             session=session,
+            encrypt=encrypt,
         )
         self._registry = Registry(handlers.policy(retry, Retry()), checks.names("imports", imports))
         self._wiring = Wiring(given, self._registry)

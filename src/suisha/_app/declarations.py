@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from .._core.limit import Limit
     from .._wire.values.arguments import Arguments
     from .._worker.context import Context
+    from .breaker import Breaker
     from .flow import Flow
     from .job import Job, RemoteJob
     from .queue import Queue
@@ -67,6 +68,9 @@ class Declarations:
         cron: str | None = ...,
         timezone: str | tzinfo | None = ...,
         redact: Iterable[str] = ...,
+        expires: Duration | None = ...,
+        aliases: Iterable[str] = ...,
+        breaker: Breaker | None = ...,
     ) -> Callable[[Callable[P, R]], Job[P, R]]: ...
 
     def job(
@@ -85,6 +89,9 @@ class Declarations:
         cron: str | None = None,
         timezone: str | tzinfo | None = None,
         redact: Iterable[str] = (),
+        expires: Duration | None = None,
+        aliases: Iterable[str] = (),
+        breaker: Breaker | None = None,
     ) -> Any:
         """Declare a function, sync or async, as a job.
 
@@ -99,6 +106,8 @@ class Declarations:
             arguments = Arguments(
                 job_name, function, self._wiring.own_types, self._registry.overrides
             )
+            former = handlers.aliases_of(job_name, aliases)
+            key = f"{queue}/{[*former, job_name][0]}"
             job: Job[P, R] = self._add_job(
                 Job,
                 function,
@@ -108,9 +117,10 @@ class Declarations:
                 queue=queue,
                 retry=retry,
                 timeout=timeout,
-                guard=guards.guard_of(
-                    f"{queue}/{job_name}", once, once_for, limit, arguments.keyed_by
-                ),
+                expires=expires,
+                aliases=former,
+                breaker=guards.breaker_of(key, breaker),
+                guard=guards.guard_of(key, once, once_for, limit, arguments.keyed_by),
                 cron=guards.cron_of(arguments.needed, cron, timezone),
                 home=self._wiring.home_for(executor, function, queue, job_name),
             )
@@ -133,6 +143,8 @@ class Declarations:
         cron: str | None = ...,
         timezone: str | tzinfo | None = ...,
         redact: Iterable[str] = ...,
+        expires: Duration | None = ...,
+        aliases: Iterable[str] = ...,
     ) -> Callable[[Callable[Concatenate[Flow, P], R]], Workflow[P, R]]: ...
 
     def workflow(
@@ -147,13 +159,15 @@ class Declarations:
         cron: str | None = None,
         timezone: str | tzinfo | None = None,
         redact: Iterable[str] = (),
+        expires: Duration | None = None,
+        aliases: Iterable[str] = (),
     ) -> Any:
         """Declare a function, sync or async, as a workflow. Its first parameter is a `Flow`.
 
         `retry` and `timeout` apply to each of its steps. It needs a store.
         """
         from .._wire.values.arguments import Arguments
-        from .._workflows.driver import Driver
+        from .._workflows.running.driver import Driver
         from .._workflows.sweeper import Sweeper
         from .flow import Flow
         from .workflow import WithoutFlow, Workflow, refuse_fifo
@@ -179,10 +193,12 @@ class Declarations:
                 cron=guards.cron_of(arguments.needed, cron, timezone),
                 driver=Driver(partial(Flow, wiring, seconds)),
                 needs=Workflow._needs,
+                expires=expires,
+                aliases=(former := handlers.aliases_of(its_name, aliases)),
             )
             if not registry.workflows:
                 registry.extensions.append(Sweeper(lambda: wiring.services))
-            registry.workflows.add(its_name)
+            registry.workflows.update([its_name, *former])
             return workflow
 
         return declare if function is None else declare(function)
@@ -203,6 +219,7 @@ class Declarations:
         once_for: Duration | None = None,
         limit: Limit | None = None,
         redact: Iterable[str] = (),
+        breaker: Breaker | None = None,
     ) -> Callable[[ConsumerT], ConsumerT]:
         """Declare a function that handles the messages which other programs send to `queue`.
 
@@ -235,6 +252,7 @@ class Declarations:
                     timeout,
                     parameter.bind,
                     consuming=consuming,
+                    breaker=guards.breaker_of(f"{queue}/{its_name}", breaker),
                     home=self._wiring.home_for(executor, function, queue, its_name),
                     guard=guards.guard_of(
                         f"{queue}/{its_name}", once, once_for, limit, parameter.keyed_by
@@ -265,15 +283,17 @@ class Declarations:
         concurrency: int | None = None,
         weight: float = 1,
         on_failure: Literal["dead_letter", "block"] = "dead_letter",
+        priority: int = 0,
     ) -> Queue:
         """Set a queue's options, and return a `Queue` that sends plain messages to it.
 
-        `concurrency` applies to each process separately.
+        `concurrency` applies to each process separately. A free slot goes to the queue of the
+        highest `priority` that has work, and `weight` shares the slots among equals.
         """
         from .queue import Queue, spec_of
 
         self._registry.add_queue(
-            spec_of(name, dead_letters, visibility, concurrency, weight, on_failure)
+            spec_of(name, dead_letters, visibility, concurrency, weight, priority, on_failure)
         )
         return Queue(self._wiring, name)
 
@@ -333,6 +353,7 @@ class Declarations:
         redact: Iterable[str],
         *,
         retry: Retry | None,
+        expires: Duration | None,
         **options: Any,
     ) -> Any:
         """Registers the handler, and returns the object of that `kind` which enqueues it."""
@@ -349,12 +370,19 @@ class Declarations:
             write_result=results.write,
             save_result=results.write_exactly,
             redact=hidden,
+            expires=None if expires is None else checks.seconds("expires", expires, least=0.001),
             **options,
         )
         self._registry.add_job(spec, function)
         self._registry.deferred_checks.append(arguments.check)
         job = kind(
-            self._wiring, spec.name, Options(spec.queue), function, arguments, results, hidden
+            self._wiring,
+            spec.name,
+            Options(spec.queue, expires=spec.expires),
+            function,
+            arguments,
+            results,
+            hidden,
         )
-        self._registry.sendables[spec.name] = job
+        job._first_name, self._registry.sendables[spec.name] = spec.first_name, job
         return job

@@ -11,12 +11,12 @@ from .._core.checks import Duration
 from .._core.errors import ConfigError, EnqueueError, StepFailed
 from .._core.retry import Retry
 from .._wire.envelope import WORKFLOW
-from .._workflows.door import Attempt
-from .._workflows.driver import finish
 from .._workflows.history import Fault
-from .._workflows.run import Run
+from .._workflows.running.door import Attempt
+from .._workflows.running.driver import finish
+from .._workflows.running.run import Run
+from .._workflows.running.steps import Steps
 from .._workflows.state import MAX_CHILDREN, Child, Entry, Kind
-from .._workflows.steps import Steps
 from .._workflows.values import Signal, bound
 from . import handlers
 from .sending import PreparedJob
@@ -27,7 +27,7 @@ T = TypeVar("T")
 
 _SURELY_FITS = sqs.MAX_BYTES // 16
 """The characters of arguments up to which a child's message need not be built to check its size."""
-_REFUSED_OPTIONS = ("unique", "transaction", "on_commit")
+_REFUSED_OPTIONS = ("unique", "id", "transaction", "on_commit")
 
 
 class Flow:
@@ -42,10 +42,7 @@ class Flow:
         self._wiring, self._run = wiring, run
         self._is_async = run.held.handler.is_async
         self._retry, self._timeout = run.held.handler.retry, timeout
-        jobs = wiring.registry.sendables
-        self._steps = Steps(
-            run, lambda name: jobs[name]._results if name in jobs else None, wiring.own_types
-        )
+        self._steps = Steps(run, wiring.registry.results_of, wiring.own_types)
 
     def __repr__(self) -> str:
         return f"<Flow of {self._run.held.name} {self._run.held.id}>"
@@ -331,6 +328,8 @@ class Flow:
                 options.tenant,
                 options.delay or 0,
                 options.at or 0,
+                options.expires or 0,
+                options.expires_at or 0,
             )
 
     def _check_child(self, prepared: PreparedJob[Any]) -> None:

@@ -1,4 +1,4 @@
-"""Checks the options that need a store: `once`, `limit` and `cron`."""
+"""Checks the options that decide when a handler may start: `once`, `limit`, `breaker`, `cron`."""
 
 import inspect
 from collections.abc import Callable
@@ -9,10 +9,11 @@ from .._core import checks
 from .._core.checks import Duration
 from .._core.errors import ConfigError
 from .._core.limit import Limit
-from .._core.specs import Guard, LimitSpec
+from .._core.specs import BreakerSpec, Guard, LimitSpec
 
 if TYPE_CHECKING:
     from .._core.cron import Cron
+    from .breaker import Breaker
 
 KeyFunction = Callable[..., Any]
 Adapter = Callable[[str, KeyFunction], Callable[[Any], Any]]
@@ -51,8 +52,19 @@ def _spec_of(limit: Limit, name: str, adapt: Adapter) -> LimitSpec:
         name=limit._name or name,
         rate=limit._rate,
         concurrency=limit._concurrency,
+        terms=(limit._terms, bool(limit._per)),
         per=limit._per and adapt("per", limit._per),
     )
+
+
+def breaker_of(name: str, breaker: "Breaker | None") -> BreakerSpec | None:
+    if breaker is None:
+        return None
+    from .breaker import Breaker
+
+    if not isinstance(breaker, Breaker):
+        raise ConfigError(f"breaker={breaker!r} must be a Breaker, as in Breaker(failures=5).")
+    return BreakerSpec(breaker._name or name, breaker._failures, breaker._cool, breaker._on)
 
 
 def cron_of(

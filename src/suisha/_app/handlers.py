@@ -1,7 +1,7 @@
 """Checks that every handler's declaration goes through."""
 
 import inspect
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from .._core import checks
@@ -33,6 +33,14 @@ def name_of(function: Callable[..., Any], name: str | None) -> str:
     if next(iter(inspect.signature(function).parameters), None) in ("self", "cls"):
         raise ConfigError(f'"{name}" is a method, and a worker has no object to call it on.')
     return name
+
+
+def aliases_of(name: str, aliases: Iterable[str]) -> list[str]:
+    former = checks.names("aliases", aliases)
+    for alias in former:
+        if not (isinstance(alias, str) and alias.isprintable() and alias) or alias == name:
+            raise ConfigError(f'{alias!r} cannot be an alias of "{name}". List its former names.')
+    return former
 
 
 def policy(retry: Retry | None, default: Retry) -> Retry:

@@ -5,7 +5,7 @@ import copy
 import functools
 from collections.abc import Callable, Collection, Mapping, Sequence
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Self, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Generic, Literal, ParamSpec, Self, TypeVar, cast
 
 import msgspec
 
@@ -22,6 +22,9 @@ from .options import Options
 from .registry import Framework
 from .sending import PreparedJob
 from .wiring import Wiring
+
+if TYPE_CHECKING:
+    from uuid import UUID
 
 P = ParamSpec("P")
 R_co = TypeVar("R_co", covariant=True)
@@ -48,7 +51,7 @@ class Sendable:
 
     def __init__(self, wiring: Wiring, name: str, options: Options) -> None:
         self._wiring = wiring
-        self._name = name
+        self._name = self._first_name = name
         self._options = options
 
     def __repr__(self) -> str:
@@ -77,6 +80,11 @@ class Sendable:
         unique: str | None = None,
         on_commit: bool | None = None,
         transaction: object = None,
+        id: "UUID | str | None" = None,
+        expires: Duration | datetime | None = None,
+        debounce: Duration | None = None,
+        debounce_max: Duration | None = None,
+        unique_until: Literal["start", "end"] | None = None,
     ) -> Self:
         """Return a copy of the job that is sent with these options.
 
@@ -97,7 +105,7 @@ class Sendable:
             unique=unique,
             on_commit=on_commit,
             transaction=transaction,
-        )
+        ).controlled(id, expires, debounce, debounce_max, unique_until)
         return twin
 
     def _prepared(self, payload: str, exact: Exact | None = None) -> PreparedJob:

@@ -207,12 +207,15 @@ def spec_of(
     visibility: Duration | None,
     concurrency: int | None,
     weight: float,
+    priority: int,
     on_failure: str,
 ) -> QueueSpec:
     if dead_letters == name:
         raise ConfigError(f'Queue "{name}" cannot be its own dead-letter queue.')
     if not isinstance(weight, int | float) or not 0 < weight < math.inf:
         raise ConfigError(f"weight={weight!r} must be a number above 0.")
+    if type(priority) is not int:
+        raise ConfigError(f"priority={priority!r} must be a whole number. The highest goes first.")
     if on_failure not in ("dead_letter", "block"):
         raise ConfigError(f'on_failure={on_failure!r} must be "dead_letter" or "block".')
     if on_failure == "block" and dead_letters:
@@ -225,5 +228,6 @@ def spec_of(
         visibility=None if visibility is None else math.ceil(visibility),
         concurrency=None if concurrency is None else checks.count("concurrency", concurrency),
         weight=weight,
+        priority=priority,
         blocks=on_failure == "block",
     )

@@ -16,11 +16,12 @@ from msgspec.structs import replace
 from .._core import checks, sqs
 from .._core.errors import ConfigError
 from .._core.retry import Retry
-from .._core.specs import HandlerSpec, Plan, QueueSpec, Wrapper
+from .._core.specs import BreakerSpec, HandlerSpec, Plan, QueueSpec, Wrapper
 from .._telemetry.events import Hook
 from .settings import Settings
 
 if TYPE_CHECKING:
+    from .._wire.values.results import Results
     from .._worker.services import Extension
 
 log = logging.getLogger("suisha")
@@ -70,6 +71,8 @@ class Registry(Struct):
     overrides: dict[Callable[..., Any], Callable[..., Any]] = {}
     """The providers that a harness has replaced. Handlers keep this very dict."""
     _limits: dict[str, object] = {}
+    _breakers: dict[str, BreakerSpec] = {}
+    _aliases: dict[str, str] = {}
     _origins: dict[str, str] = {}
 
     def add_job(self, job: HandlerSpec, function: Callable[..., Any]) -> None:
@@ -79,9 +82,21 @@ class Registry(Struct):
                 f'Two jobs are named "{job.name}": {self._origins[job.name]} and {origin}. '
                 "Give one another name with @app.job(name=...)."
             )
+        for name in (job.name, *job.aliases):
+            if other := self._aliases.get(name) or (name if name in self.jobs else None):
+                raise ConfigError(
+                    f'"{name}" would name both "{other}" and "{job.name}", so a worker could not '
+                    "tell whose its messages are. Take it out of aliases."
+                )
         self._refuse_mixing(job, self.consumers)
-        self._share_limit(job)
+        self._share_names(job)
         self.jobs[job.name], self._origins[job.name] = job, origin
+        self._aliases |= dict.fromkeys(job.aliases, job.name)
+
+    def results_of(self, name: str) -> "Results | None":
+        """Returns the result type of the job that has this name, or once had it."""
+        job = self.sendables.get(self._aliases.get(name, name))
+        return job._results if job else None
 
     def add_consumer(self, consumer: HandlerSpec) -> None:
         self._refuse_mixing(consumer, self.jobs.values())
@@ -92,14 +107,17 @@ class Registry(Struct):
                     f'messages from queue "{other.queue}". A message goes to one consumer, '
                     "so tell them apart with when=..., the narrower one first."
                 )
-        self._share_limit(consumer)
+        self._share_names(consumer)
         self.consumers.append(consumer)
 
-    def _share_limit(self, handler: HandlerSpec) -> None:
-        if limit := handler.guard and handler.guard.limit:
-            terms = limit.rate, limit.concurrency, bool(limit.per)
-            if self._limits.setdefault(limit.name, terms) != terms:
-                raise ConfigError(f'Two limits are named "{limit.name}", with different terms.')
+    def _share_names(self, handler: HandlerSpec) -> None:
+        limit = handler.guard.limit if handler.guard else None
+        if limit and self._limits.setdefault(limit.name, limit.terms) != limit.terms:
+            raise ConfigError(f'Two limits are named "{limit.name}", with different terms.')
+        if (breaker := handler.breaker) and self._breakers.setdefault(
+            breaker.name, breaker
+        ) != breaker:
+            raise ConfigError(f'Two breakers are named "{breaker.name}", with different terms.')
 
     def _refuse_mixing(self, handler: HandlerSpec, other_kind: Iterable[HandlerSpec]) -> None:
         for other in other_kind:

@@ -4,7 +4,7 @@ import asyncio
 import atexit
 import contextlib
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from concurrent.futures import Future
 from functools import cache, partial
 from typing import TYPE_CHECKING
@@ -18,6 +18,7 @@ from .._core.outage import Outage
 from .._producer.producer import Producer
 from .._producer.sender import Sender
 from .._telemetry.events import Event, Events
+from .._wire.envelope import CHILD, COALESCED, EXPIRES, WORKFLOW
 from .._worker.features import Feature
 from .._worker.services import Services
 from .registry import Registry
@@ -26,6 +27,7 @@ from .settings import Access, Given, Settings
 if TYPE_CHECKING:
     from .._brokers.payloads import Payloads
     from .._stores.storage import Storage
+    from .._stores.workflows import Store
     from .._transport.sdk import Sdk
 
 _owners: "WeakKeyDictionary[Runtime, int]" = WeakKeyDictionary()
@@ -50,11 +52,20 @@ class Runtime:
         outage = Outage(lambda error: events.emit(Event(status="broker_error", error=error)))
         sender = Sender(broker, outage, payloads)
         self._services = Services(
-            broker, sender, outage, events, clock, storage, registry.extensions, self._feature
+            broker,
+            sender,
+            outage,
+            events,
+            clock,
+            storage,
+            registry.extensions,
+            self._feature,
+            settings.keyring,
+            settings.address,
         )
-        self._registry, self._settings = registry, settings
-        self._features: Mapping[str, Feature] | None = None
-        self._producer = Producer(sender, events, storage, registry.jobs)
+        self._registry = registry
+        self._features: dict[str, Feature] = {}
+        self._producer = Producer(sender, events, storage, clock, registry.jobs, settings.keyring)
         self._is_in_use = False
 
     @property
@@ -79,15 +90,26 @@ class Runtime:
             io.submit(self._close()).result(0.2 if self._services.events.overdue else PATIENCE + 2)
 
     def _feature(self, name: str) -> Feature | None:
-        if self._features is None and self._services.storage:
+        """Each is made when a message first needs it."""
+        if name not in self._features:
+            self._features = self._made(name) | self._features
+        return self._features.get(name)
+
+    def _made(self, name: str) -> dict[str, Feature]:
+        services, registry = self._services, self._registry
+        if name == EXPIRES:
+            from .._controls.expiry import Expiry
+
+            return {name: Expiry(services.clock.now)}
+        if name == COALESCED and services.storage:
+            from .._controls.coalesced import CoalescedRuns
+
+            return {name: CoalescedRuns(services, registry.queues)}
+        if name in (WORKFLOW, CHILD) and services.storage:
             from .._workflows.backend import Backend
 
-            registry, address = self._registry, self._settings.address
-            backend = Backend(
-                self._services, self._producer, address, registry.jobs, registry.queues
-            )
-            self._features = self._features or backend.features
-        return (self._features or {}).get(name)
+            return Backend(services, self._producer, registry.jobs, registry.queues).features
+        return {}
 
     def _keep(self) -> None:
         self._is_in_use = True
@@ -167,20 +189,33 @@ def _storage(
     if not settings.store:
         return None
     from .._stores.entries import Keep
-    from .._stores.postgres.url import is_postgres
     from .._stores.storage import Storage
 
-    keep = Keep(*given.keep, registry.workflows)
-    if os.path.isabs(settings.store):
+    store = encrypted(_store(settings.store, settings.prefix, clock), settings)
+    return Storage(store, Keep(*given.keep, registry.workflows), clock)
+
+
+def _store(location: str, prefix: str, clock: Clock) -> "Store":
+    from .._stores.postgres.url import is_postgres
+
+    if os.path.isabs(location):
         from .._stores.sqlite import SqliteStore
 
-        return Storage(SqliteStore(settings.store, settings.prefix, clock), keep, clock)
-    if is_postgres(settings.store):
+        return SqliteStore(location, prefix, clock)
+    if is_postgres(location):
         extras.need("postgres", "A PostgreSQL store")
         from .._stores.postgres.store import PostgresStore
 
-        return Storage(PostgresStore(settings.store, settings.prefix), keep, clock)
+        return PostgresStore(location, prefix)
     extras.need("redis", "A Redis store")
     from .._stores.redis import RedisStore
 
-    return Storage(RedisStore(settings.store, settings.prefix), keep, clock)
+    return RedisStore(location, prefix)
+
+
+def encrypted(store: "Store", settings: Settings) -> "Store":
+    if not settings.keyring:
+        return store
+    from .._stores.encrypted import EncryptedRecords
+
+    return EncryptedRecords(store, settings.keyring)

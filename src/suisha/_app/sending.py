@@ -7,12 +7,13 @@ from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, Any, Generic, Protocol
 
 from .._core import checks
-from .._core.errors import ArgumentError
+from .._core.errors import ArgumentError, ConfigError
 from .._producer.jobs import job_message
 from .._producer.submission import Submission
 from .._stores import entries
 from .._telemetry import tracing
 from .._wire import envelope
+from .._wire.envelope import COALESCED, EXPIRES, Coalesced, Extras
 from .options import Options
 from .wiring import Wiring
 
@@ -25,6 +26,8 @@ else:  # Python before 3.13 has no defaults for type variables, and only a check
 
     R_co = TypeVar("R_co", covariant=True)
 
+_MAX_SCHEDULED = 65_536
+
 
 class Origin(Protocol):
     """What a prepared call needs of its job."""
@@ -33,6 +36,7 @@ class Origin(Protocol):
     _options: Options
     _redact: Collection[str]
     _needs: Sequence[str]
+    _first_name: str
 
     @property
     def name(self) -> str: ...
@@ -44,7 +48,7 @@ class Origin(Protocol):
 class PreparedJob(Generic[R_co]):
     """One call of a job, checked and ready for `app.enqueue_many` or a workflow.
 
-    `job.prepare(...)` returns it. Each time it is sent, it becomes a new job with its own id.
+    `job.prepare(...)` returns it. Each time it is sent, it becomes a new job.
     """
 
     __slots__ = ("_caller", "_exact", "_headers", "_job", "_payload")
@@ -67,26 +71,19 @@ class PreparedJob(Generic[R_co]):
         wiring, options, name = job._wiring, job._options, job.name
         now, address = wiring.clock.now(), wiring.address(options.queue)
         options.check(address)
-        id, due, unique = envelope.new_id(now), options.due(now), self._unique_key()
-        extras, trace = None, tracing.carrier(id)
-        if due or self._headers or unique or trace or self._exact or job._needs:
-            extras = envelope.Extras(
-                v=envelope.WITH_NEEDS if job._needs else envelope.VERSION,
-                needs=job._needs,
-                due=envelope.moment(due) if due else None,
-                headers=dict(self._headers),
-                trace=trace,
-                unique=unique,
-                exact=self._exact,
-            )
+        id, due = options.id or envelope.new_id(now), options.due(now)
+        extras = self._extras(id, due, now)
+        keyring = None if options.foreign else wiring.settings.keyring
         try:
             group, dedup = options.ids()
-            message = job_message(id, name, self._payload, self._caller, now, extras, group, dedup)
+            message = job_message(
+                id, name, self._payload, self._caller, now, extras, group, dedup, keyring
+            )
         except UnicodeEncodeError as error:
             raise ArgumentError(f"{name}(): a header is not valid text: {error}.") from None
         wait = max(due - now, 0) if due else 0
         # Another service would leave the record of a remote job queued for ever.
-        head = self._head(now, unique) if wiring.settings.store and not options.foreign else ""
+        head = self._head(now, extras) if wiring.settings.store and not options.foreign else ""
         return Submission(
             options.queue,
             address,
@@ -95,11 +92,60 @@ class PreparedJob(Generic[R_co]):
             name,
             wait,
             head,
-            unique,
+            extras.unique if extras else None,
             False,
             job,
             options.foreign,
             options.transaction,
+            bool(extras and extras.coalesced),
+        )
+
+    def _template(self) -> tuple[Submission, float]:
+        """Return the job for a schedule to copy, and how long after each tick it expires."""
+        job, options = self._job, self._job._options
+        for name in (
+            "id",
+            "unique",
+            "dedup",
+            "delay",
+            "at",
+            "expires_at",
+            "transaction",
+            "on_commit",
+        ):
+            if getattr(options, name) not in (None, False):
+                what = "a time as expires" if name == "expires_at" else name
+                raise ConfigError(
+                    f'A schedule sends "{job.name}" many times, so it cannot have {what}.'
+                )
+        submission = PreparedJob._submission(self)
+        job._wiring.producer.check(submission)
+        if (size := submission.message.size) > _MAX_SCHEDULED:
+            raise ConfigError(
+                f'The job "{job.name}" is {size:,} bytes, and the limit for a schedule is '
+                f"{_MAX_SCHEDULED:,}. Store the data elsewhere and pass its key."
+            )
+        return submission, options.expires or 0
+
+    def _extras(self, id: str, due: float | None, now: float) -> Extras | None:
+        job, options, trace = self._job, self._job._options, tracing.carrier(id)
+        expires, key = options.expiry(due or now), self._unique_key()
+        if not (due or self._headers or key or trace or self._exact or expires or job._needs):
+            return None
+        coalesced = None
+        if key and options.coalesces:
+            coalesced = Coalesced(key, options.debounce or 0, options.debounce_max or 0)
+        # A later call may bring an expiry to a job that had none.
+        needs = [COALESCED, EXPIRES] if coalesced else [EXPIRES] * bool(expires)
+        return Extras(
+            due=envelope.moment(due) if due else None,
+            headers=dict(self._headers),
+            trace=trace,
+            unique=None if coalesced else key,
+            exact=self._exact,
+            needs=[*job._needs, *needs],
+            expires=envelope.moment(expires) if expires else None,
+            coalesced=coalesced,
         )
 
     def _unique_key(self) -> str | None:
@@ -109,15 +155,21 @@ class PreparedJob(Generic[R_co]):
         from .._stores.storage import key_of
 
         job._wiring.storage("unique")
-        return key_of("unique", job.queue, job.name, job._options.unique)
+        return key_of("unique", job.queue, job._first_name, job._options.unique)
 
-    def _head(self, now: float, unique: str | None) -> str:
-        options = self._job._options
-        head = entries.Head(now, caller=self._caller, group=options.group, unique=unique)
+    def _head(self, now: float, extras: Extras | None) -> str:
+        job = self._job
+        head = entries.Head(now, caller=self._caller, group=job._options.group)
         head.headers, head.exact = self._headers or None, self._exact
-        if needs := self._job._needs:
-            head.altered, head.is_workflow = True, envelope.WORKFLOW in needs
-        head.show(self._payload, self._job._redact)
+        head.show(self._payload, job._redact)
+        if extras:
+            head.unique = extras.unique
+            if extras.needs:
+                head.note_needs(extras)
+        if keyring := job._wiring.settings.keyring:  # It may wait in the outbox.
+            from .._stores.encrypted import sealed
+
+            return sealed(entries.dump(head), keyring)
         return entries.dump(head)
 
 

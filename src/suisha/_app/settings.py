@@ -3,14 +3,17 @@
 import logging
 import os
 import re
-from collections.abc import Mapping
-from typing import Any, Protocol
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Protocol
 
 from msgspec import Struct
 
 from .._core import checks, sqs
 from .._core.errors import ConfigError
 from .._core.specs import QueueSpec
+
+if TYPE_CHECKING:
+    from .._wire.encryption import Keyring
 
 log = logging.getLogger("suisha")
 
@@ -58,6 +61,7 @@ class Given(Struct, kw_only=True):
     region: str | None
     endpoint_url: str | None
     session: Any
+    encrypt: Sequence[str] | None = None
     broker_flag: str | None = None
     target: str | None = None
     """How the command line named the app."""
@@ -74,6 +78,10 @@ class Given(Struct, kw_only=True):
         if self.queue_urls is not None:
             self.queue_urls = _check_urls("queue_urls", self.queue_urls)
         _bucket_and_prefix("large_payloads", self.large_payloads)
+        if self.encrypt is not None:
+            from .._wire.encryption import checked_keys
+
+            self.encrypt = checked_keys("encrypt", self.encrypt)
         inner = getattr(self.session, "_session", self.session)
         if inner is not None and not hasattr(inner, "create_client"):
             raise ConfigError(
@@ -95,6 +103,7 @@ class Settings(Struct, frozen=True):
     broker_flag: str | None
     target: str | None = None
     peer: Peer | None = None
+    keyring: "Keyring | None" = None
 
     def __repr__(self) -> str:
         return "<Settings>"
@@ -122,9 +131,10 @@ def resolve(given: Given, sandbox: str | None = None) -> Settings:
     location = given.large_payloads
     location = os.getenv("SUISHA_LARGE_PAYLOADS", "").strip() if location is None else location
     payloads = _bucket_and_prefix("SUISHA_LARGE_PAYLOADS", location)
+    keyring = _keyring(given)
     if sandbox:
-        return Settings(sandbox, prefix, urls, payloads, sandbox, None, peer=given.peer)
-    broker, origin = _chosen_broker(given), (given.broker_flag, given.target, given.peer)
+        return Settings(sandbox, prefix, urls, payloads, sandbox, None, None, given.peer, keyring)
+    broker, origin = _chosen_broker(given), (given.broker_flag, given.target, given.peer, keyring)
     if given.peer:
         given.peer.access()  # It refuses any other broker.
         if broker not in (None, "sqs"):
@@ -139,6 +149,15 @@ def resolve(given: Given, sandbox: str | None = None) -> Settings:
         _refuse_to_default(urls)
         log.warning("No broker is set, so messages stay on this machine, in %s", folder)
     return Settings(folder, prefix, urls, payloads, _store(given, folder), *origin)
+
+
+def _keyring(given: Given) -> "Keyring | None":
+    listed = os.getenv("SUISHA_ENCRYPT", "").strip()
+    if not (listed if given.encrypt is None else given.encrypt):
+        return None
+    from .._wire.encryption import Keyring, checked_keys
+
+    return Keyring(given.encrypt or checked_keys("SUISHA_ENCRYPT", listed.split(",")))
 
 
 def _folder(value: str) -> str:

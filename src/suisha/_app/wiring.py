@@ -40,6 +40,7 @@ class Wiring:
         self.diversion: object = None
         """A token that identifies the harness which the app is in, or None."""
         self._outbox: Outbox | None = None
+        self._has_ticker = False
 
     @cached_property
     def settings(self) -> Settings:
@@ -70,7 +71,7 @@ class Wiring:
                     stack.enter_context(extension.in_harness())
                 yield
         finally:
-            self.__dict__ = own | {"_outbox": self._outbox}
+            self.__dict__ = own | {"_outbox": self._outbox, "_has_ticker": self._has_ticker}
 
     @property
     def services(self) -> "Services":
@@ -145,6 +146,11 @@ class Wiring:
     def prepare(self, queues: list[str] | None, concurrency: int | None) -> tuple[Plan, "Services"]:
         """Get ready to work on those queues, or by default on all that have handlers."""
         chosen = queues
+        if self.settings.store and not self._has_ticker:
+            from .._controls.schedules import Ticker
+
+            self.registry.extensions.append(Ticker())
+            self._has_ticker = True
         if self.registry.extensions:
             self.registry.load()
             for extension in self.registry.extensions:

@@ -146,6 +146,11 @@ class _PreparedWorkflow(PreparedJob[Any]):
         job = cast("Workflow[..., Any]", self._job)
         job._wiring.settings.need_store(f'Workflow "{job.name}"')
         refuse_fifo(job.name, job.queue, job._wiring.address(job.queue))
+        if job._options.coalesces:
+            raise ConfigError(
+                f'Workflow "{job.name}" cannot have debounce or unique_until="start", since its '
+                "runs could not be kept apart. Give those to a job that enqueues it."
+            )
         submission = super()._submission()
         if (size := submission.message.size) > _MAX_MESSAGE:
             raise EnqueueError(

@@ -8,7 +8,7 @@ from typer.core import TyperGroup
 
 from .._telemetry.formats import show_logs
 from . import loading, progress, sending, stopping, web, worker, working
-from .admin import checking, dead, jobs, outbox, queues, store
+from .admin import checking, dead, jobs, outbox, queues, schedules, store
 from .options import AppArgument, Broker, Concurrency, LogLevel, Pool, Queues
 
 
@@ -49,6 +49,7 @@ cli = typer.Typer(
 cli.add_typer(queues.cli, name="queues")
 cli.add_typer(jobs.cli, name="jobs")
 cli.add_typer(dead.cli, name="dead")
+cli.add_typer(schedules.cli, name="schedules")
 cli.add_typer(store.cli, name="store")
 cli.add_typer(outbox.cli, name="outbox")
 cli.command(cls=worker.Command)(worker.worker)
@@ -94,3 +95,11 @@ def demo(
     from .demo import run
 
     run(seconds)
+
+
+@cli.command()
+def keygen() -> None:
+    """Print a new key for SUISHA_ENCRYPT."""
+    from .._wire.encryption import new_key
+
+    typer.echo(new_key())

@@ -8,6 +8,7 @@ _MODULES = {
     "alerts": ["apprise"],
     "celery": ["celery", "boto3"],
     "django": ["django"],
+    "encrypt": ["cryptography"],
     "postgres": ["psycopg"],
     "redis": ["redis"],
     "sqlalchemy": ["sqlalchemy"],

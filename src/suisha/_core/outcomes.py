@@ -55,6 +55,7 @@ SUPERSEDED = Outcome(Kind.DUPLICATE, reason="It has been retried by hand since."
 REDUNDANT = Outcome(Kind.DUPLICATE, reason="Another message does its work.")
 """The message is deleted, and nothing is reported."""
 CANCELLED = Outcome(Kind.CANCELLED)
+EXPIRED = Outcome(Kind.CANCELLED, reason="It expired before it could run.")
 PARKED = Outcome(Kind.WAIT)
 """The message waits inside the worker, so this outcome never reaches a settler."""
 

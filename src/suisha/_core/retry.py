@@ -40,21 +40,25 @@ class Retry:
             raise ConfigError(f"factor={factor!r} must be a number of 1 or more.")
         if not isinstance(jitter, int | float) or not 0 <= jitter <= 1:
             raise ConfigError(f"jitter={jitter!r} must be a number from 0 to 1.")
-        for kind in on if isinstance(on, tuple) else (on,):
-            if not (isinstance(kind, type) and issubclass(kind, BaseException)):
-                raise ConfigError(f"on={on!r} must be an exception class or a tuple of them.")
         vars(self).update(
             attempts=checks.count("attempts", attempts),
             delay=checks.seconds("delay", delay),
             factor=factor,
             max_delay=checks.seconds("max_delay", max_delay),
             jitter=jitter,
-            on=on,
+            on=checked_kinds(on),
         )
         if self.delay > self.max_delay == 900:
             logging.getLogger("suisha").warning(
                 "Retry(delay=%g) will wait only 900 s, its max_delay. Raise that too.", self.delay
             )
+
+
+def checked_kinds(on: Kinds) -> Kinds:
+    for kind in on if isinstance(on, tuple) else (on,):
+        if not (isinstance(kind, type) and issubclass(kind, BaseException)):
+            raise ConfigError(f"on={on!r} must be an exception class or a tuple of them.")
+    return on
 
 
 def backoff(retry: Retry, failures: int, chance: float) -> float:

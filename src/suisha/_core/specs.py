@@ -7,7 +7,7 @@ from weakref import WeakValueDictionary
 
 from msgspec import Struct
 
-from .retry import Retry
+from .retry import Kinds, Retry
 
 if TYPE_CHECKING:
     from .cron import Cron
@@ -28,9 +28,12 @@ class Consuming(Struct, frozen=True, kw_only=True):
 
 class LimitSpec(Struct, frozen=True, kw_only=True):
     name: str
-    rate: tuple[int, int] | None
-    concurrency: int | None
+    rate: tuple[int, int] | Callable[[Any], tuple[int, int] | None] | None
+    concurrency: int | Callable[[Any], int | None] | None
+    """Either may be a function of what `per` returns."""
     per: Callable[[Any], Any] | None
+    terms: object = None
+    """Limits of one name must have equal terms."""
 
 
 class Guard(Struct, frozen=True, kw_only=True):
@@ -40,6 +43,13 @@ class Guard(Struct, frozen=True, kw_only=True):
     key: Callable[[Any], Any] | None
     once_for: float
     limit: LimitSpec | None
+
+
+class BreakerSpec(Struct, frozen=True):
+    name: str
+    failures: int
+    cool: float
+    on: Kinds
 
 
 class Home(Struct, frozen=True):
@@ -87,6 +97,15 @@ class HandlerSpec(Struct, frozen=True, kw_only=True, eq=False):
     """For a workflow, a `Driver`. It runs the call in steps."""
     needs: Sequence[str] = ()
     """The features that each of its jobs needs."""
+    aliases: Sequence[str] = ()
+    """Its former names, oldest first."""
+    expires: float | None = None
+    breaker: BreakerSpec | None = None
+
+    @property
+    def first_name(self) -> str:
+        """Keys in the store go by this, so that a rename strands none."""
+        return self.aliases[0] if self.aliases else self.name
 
     @property
     def needs_store(self) -> bool:
@@ -105,6 +124,7 @@ class QueueSpec(Struct, frozen=True, kw_only=True):
     visibility: int | None = None
     concurrency: int | None = None
     weight: float = 1
+    priority: int = 0
     is_declared: bool = False
     """Whether `app.queue` declared it, which an app also does to send plain messages to it."""
     blocks: bool = False
@@ -116,6 +136,11 @@ class QueueSpec(Struct, frozen=True, kw_only=True):
     """The visibility timeout that that library's own workers need, since they renew no lease."""
     longest_poll: int | None = None
     create_command: str = "suisha queues create"
+
+
+def lease_in_store(queue: QueueSpec | None) -> float:
+    """A dead worker's hold in the store should lapse at about when its messages come back."""
+    return min(max((queue.visibility if queue else None) or 30, 3), 300)
 
 
 class Wrapper(Struct, frozen=True):
@@ -146,6 +171,9 @@ class Plan(Struct, frozen=True, kw_only=True):
     @property
     def spawns(self) -> bool:
         return any(each.home for each in (*self.jobs.values(), *self.consumers))
+
+    def by_any_name(self) -> Mapping[str, HandlerSpec]:
+        return {name: job for job in self.jobs.values() for name in (job.name, *job.aliases)}
 
     def handlers_on(self, queue: str) -> list[HandlerSpec]:
         return [each for each in (*self.jobs.values(), *self.consumers) if queue in each.queues]

@@ -74,12 +74,12 @@ class Outbox(Extension):
 
     def write(self, submission: Submission, handle: object) -> int:
         library, row = self._prepared(submission)
-        return library.write(submission.transaction, row, handle if submission.unique else None)
+        return library.write(submission.transaction, row, handle if submission.may_exist else None)
 
     async def awrite(self, submission: Submission, handle: object) -> int:
         library, row = self._prepared(submission)
         return await library.awrite(
-            submission.transaction, row, handle if submission.unique else None
+            submission.transaction, row, handle if submission.may_exist else None
         )
 
     def committed(

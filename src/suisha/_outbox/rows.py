@@ -43,6 +43,7 @@ class _Message(Struct, omit_defaults=True):
     head: str = ""
     unique: str | None = None
     is_remote: bool = False
+    coalesces: bool = False
 
 
 class _Versioned(Struct):
@@ -70,6 +71,7 @@ def write(app: str, submission: Submission, now: float) -> Row:
         submission.head,
         submission.unique,
         submission.is_remote,
+        submission.coalesces,
     )
     if not (text := _encode(message).decode()).isascii():
         text = json.dumps(msgspec.to_builtins(message), separators=(",", ":"))
@@ -104,6 +106,7 @@ def read(text: str, now: float) -> Submission | BrokerError:
         message.head,
         message.unique,
         is_remote=message.is_remote,
+        coalesces=message.coalesces,
     )
 
 

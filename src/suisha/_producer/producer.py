@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from .._core import io, sqs
 from .._core.background import Background
+from .._core.clock import Clock
 from .._core.errors import BrokerError, EnqueueError, describe
 from .._core.records import Status
 from .._core.specs import HandlerSpec
@@ -17,6 +18,8 @@ from .submission import Submission
 
 if TYPE_CHECKING:
     from .._stores.storage import Storage
+    from .._wire.encryption import Keyring
+    from .coalescing import Coalescer
 
 _ROOM_TO_GROW = 1024
 """A job's retry or dead letter is a little larger than the job, and must fit too."""
@@ -35,9 +38,12 @@ class Producer:
         sender: Sender,
         events: Events,
         storage: "Storage | None",
-        jobs: Mapping[str, HandlerSpec] = {},
+        clock: Clock,
+        jobs: Mapping[str, HandlerSpec],
+        keyring: "Keyring | None",
     ) -> None:
-        self._jobs = jobs
+        self._clock, self._jobs, self._keyring = clock, jobs, keyring
+        self._coalescer: Coalescer | None = None
         self._storage = storage
         self._background = Background(log_unexpected)
         self._sender = sender
@@ -47,7 +53,8 @@ class Producer:
         """Return the submission's size, or raise `EnqueueError` if it is too large."""
         size = submission.message.size
         most = sqs.MAX_BYTES - (_ROOM_TO_GROW if submission.job_id else 0)
-        if size > most and self._sender.payloads and not submission.is_remote:
+        may_stow = not (submission.is_remote or submission.coalesces)
+        if size > most and self._sender.payloads and may_stow:
             most = sqs.MAX_PAYLOAD - _ROOM_TO_GROW
         if size > most:
             other_way = "." if self._sender.payloads else ", or set large_payloads."
@@ -122,7 +129,7 @@ class Producer:
                     partial(posted, position),
                     patient=patient,
                     veto=partial(self._veto, submission)
-                    if submission.unique or submission.first
+                    if submission.unique or submission.first or submission.coalesces
                     else None,
                     inline=bool(self._sender.payloads) and submission.is_remote,
                 )
@@ -130,15 +137,16 @@ class Producer:
                 tell(position, _after_error(submission, BrokerError(describe(error)), error))
 
     async def _veto(self, submission: Submission) -> Result | None:
-        result = await self._claim(submission) if submission.unique else None
-        return await submission.first(submission) if submission.first and not result else result
-
-    async def _claim(self, submission: Submission) -> Result | None:
-        from . import unique
+        from . import coalescing, unique
 
         if not self._storage:  # Another process wrote it to the outbox.
             return BrokerError("It has a unique key, and this app has no store.", transient=True)
-        return await unique.claim(self._storage, submission)
+        if submission.coalesces:
+            parts = self._storage, self._sender, self._clock.now
+            self._coalescer = self._coalescer or coalescing.Coalescer(*parts)
+            return await self._coalescer.call(submission)
+        result = await unique.claim(self._storage, submission) if submission.unique else None
+        return await submission.first(submission) if submission.first and not result else result
 
     def _announce(self, submission: Submission) -> None:
         status: Status = "scheduled" if submission.wait else "queued"
@@ -163,7 +171,7 @@ class Producer:
                     name=submission.job_name,
                     queue=submission.queue,
                 ),
-                SentDetails(submission.message.body, redact),
+                SentDetails(submission.message.body, redact, self._keyring),
             )
 
 

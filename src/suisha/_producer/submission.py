@@ -28,8 +28,15 @@ class Submission(Struct, gc=False):
     """It is a job for another service, whose worker may not be Suisha's."""
     transaction: Any = None
     """The user's transaction, if the message is to go by way of the outbox."""
+    coalesces: bool = False
+    """It may join a job of the same key that has not started."""
     first: Callable[["Submission"], Awaitable[BrokerError | None]] | None = None
     """What must be done just before it is sent. With an error, it is not sent."""
+
+    @property
+    def may_exist(self) -> bool:
+        """Whether sending may find a job with the same key, and take that one's id."""
+        return bool(self.unique) or self.coalesces
 
     def __str__(self) -> str:
         what = f'Job "{self.job_name}"' if self.job_name else "The message"

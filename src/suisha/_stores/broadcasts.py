@@ -14,6 +14,7 @@ import time
 from functools import partial
 
 from .._core import io
+from .._core.clock import Clock
 from .._core.errors import StoreError
 from .._core.outage import log
 from .link import Link
@@ -35,7 +36,8 @@ UNTIL_WORKERS_HAVE_HEARD = 1
 class Broadcasts:
     """This process's copy of the broadcasts. The I/O thread updates it; any thread may read it."""
 
-    def __init__(self, link: Link[Coordination]) -> None:
+    def __init__(self, link: Link[Coordination], clock: Clock) -> None:
+        self._now = clock.monotonic
         self.cancelled: dict[str, float] = {}
         self.superseded: dict[str, float] = {}
         """The copies of jobs that a retry by hand has replaced, as `GENERATION:ID`."""
@@ -71,11 +73,22 @@ class Broadcasts:
             with contextlib.suppress(StoreError):
                 await self._catch_up()
             self._tried_at = time.monotonic()
-        if (now := time.monotonic()) > self._prune_at:
-            self._prune_at = now + _PRUNE_EVERY
+            if self.paused:
+                await self._end_timed_pauses()
+        if time.monotonic() > self._prune_at:
+            self._prune_at, now = time.monotonic() + _PRUNE_EVERY, self._now()
             for known in (self.cancelled, self.superseded):
                 for key in [key for key, ends in known.items() if ends < now]:
                     del known[key]
+
+    async def _end_timed_pauses(self) -> None:
+        """It also withdraws them, since a worker of the first release ends a pause only then."""
+        now = self._now()
+        if ended := [queue for queue, ends in self.paused.items() if ends <= now]:
+            for queue in ended:
+                del self.paused[queue]
+            with contextlib.suppress(StoreError):
+                await self._link.ask(partial(_post, [(PAUSE + q, 0) for q in ended], self.serial))
 
     async def _catch_up(self) -> None:
         if time.monotonic() > self._read_at + BROADCAST_MEMORY / 2:
@@ -108,7 +121,7 @@ class Broadcasts:
         return len(changes) == _AT_ONCE
 
     def _apply(self, changes: list[Change]) -> None:
-        now = time.monotonic()
+        now = self._now()
         for self.serial, entry, left in changes:
             known, key = self._place(entry)
             if known is not None and left:
@@ -144,7 +157,7 @@ class Broadcasts:
         if self._link.is_down:
             raise StoreError
         there = {entry: (serial, left) for serial, entry, left in await self._read_all()}
-        now = time.monotonic()
+        now = self._now()
         lives = {
             kind + key: ends - now
             for kind, known in self._kinds.items()

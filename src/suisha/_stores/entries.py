@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from .._core.records import Status
 from .._wire import redaction
+from .._wire.envelope import WORKFLOW, Extras
 from .protocol import FINAL, FOR_EVER
 
 MAX_ID = 200
@@ -70,6 +71,10 @@ class Head(Struct, omit_defaults=True, gc=False):
     unique: str | None = None
     exact: dict[str, Any] | None = None
     """What the JSON of the arguments cannot say, such as a time's zone."""
+    is_whole: bool = False
+    """`altered` is set only to keep the first release from rebuilding a job that has `needs`."""
+    coalesced: str | None = None
+    """The key of the calls that it has gathered."""
     is_workflow: bool = False
     parent: tuple[str, str, int] | None = None
     """The id of the workflow that started it, the step, and its place among the step's results."""
@@ -83,6 +88,13 @@ class Head(Struct, omit_defaults=True, gc=False):
         self.altered |= bool(redact) or len(shown) > MAX_ARGUMENTS
         if self.altered:  # The notes quote keys, which may be secret, and grow with the arguments.
             self.exact = None
+
+    def note_needs(self, extras: Extras) -> None:
+        """Call it after `show`."""
+        self.is_workflow |= WORKFLOW in extras.needs
+        self.parent = extras.parent.place if extras.parent else None
+        self.coalesced = extras.coalesced.key if extras.coalesced else None
+        self.is_whole, self.altered = not self.altered, True
 
 
 class Detail(Struct, omit_defaults=True, gc=False):

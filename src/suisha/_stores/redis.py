@@ -8,8 +8,8 @@ import msgspec
 
 from .._core import io
 from .protocol import NEVER, Answer, Need, Stored, Update
+from .redis_lasting import RedisLasting
 from .redis_url import RedisUrl
-from .redis_workflows import RedisWorkflows
 
 if TYPE_CHECKING:
     from .redis_client import RedisClient
@@ -27,7 +27,7 @@ _WRITES = {"write", "advance", "post", "beat"}
 _encode = msgspec.msgpack.Encoder().encode
 
 
-class RedisStore(RedisWorkflows):
+class RedisStore(RedisLasting):
     def __init__(self, url: str, namespace: str) -> None:
         self.writes = 0
         self._url = RedisUrl(url)

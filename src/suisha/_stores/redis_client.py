@@ -91,7 +91,7 @@ class RedisClient:
             self._kind(**self._options)
         except (TypeError, ValueError, exceptions.RedisError) as error:
             raise StoreError(f"The store's URL has an option that is wrong: {error}.") from None
-        self._scripts = {name: _script(name) for name in ("store", "workflows")}
+        self._scripts = {name: _script(name) for name in ("store", "workflows", "documents")}
         self._clock = ServerClock()
         self._home: Node = None
         self._idle = defaultdict[Node, list[Connection]](list)
@@ -117,8 +117,8 @@ class RedisClient:
         reply, reached = await self._deliver(run)
         if reached < replicas:
             raise WritesRefused(
-                f"{self._shown} got a workflow's write to {reached} replicas, and its URL has "
-                f"wait_replicas={replicas}. Workflows wait until the replicas are back."
+                f"{self._shown} got a write to {reached} replicas, and its URL has "
+                f"wait_replicas={replicas}. What depends on it waits until they are back."
             )
         return reply
 

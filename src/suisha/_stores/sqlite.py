@@ -8,7 +8,8 @@ from typing import TypeVar
 from .._core.clock import Clock
 from .._core.database import Database
 from .._core.errors import BrokerError, StoreError
-from . import sqlite_permits, sqlite_records, sqlite_workflows
+from . import sqlite_documents, sqlite_permits, sqlite_records, sqlite_workflows
+from .documents import Document, Put
 from .protocol import (
     BROADCAST_MEMORY,
     COUNTER_LIFE,
@@ -66,6 +67,9 @@ class SqliteStore:
         self._database = Database(path, MIGRATIONS, _OLDEST_SQLITE)
         self._workflows = Database(
             path.with_name(f"{namespace}workflows.sqlite3"), sqlite_workflows.MIGRATIONS
+        )
+        self._documents = Database(
+            path.with_name(f"{namespace}documents.sqlite3"), sqlite_documents.MIGRATIONS
         )
         self._now = clock.now
 
@@ -164,13 +168,13 @@ class SqliteStore:
         await self._run(lambda db, _: db.executemany(query, zip(workers)))
 
     async def read_workflows(self, queries: Sequence[Query]) -> list[Page]:
-        return await self._each(sqlite_workflows.read, queries, write=False)
+        return await self._each(self._workflows, sqlite_workflows.read, queries, write=False)
 
     async def change_workflows(self, changes: Sequence[Change]) -> list[Receipt]:
-        return await self._each(sqlite_workflows.change, changes)
+        return await self._each(self._workflows, sqlite_workflows.change, changes)
 
     async def add_to_workflows(self, arrivals: Sequence[Arrival]) -> list[Receipt]:
-        return await self._each(sqlite_workflows.add, arrivals)
+        return await self._each(self._workflows, sqlite_workflows.add, arrivals)
 
     async def claim_workflows(
         self, now: float, until: float, most: int
@@ -181,6 +185,33 @@ class SqliteStore:
             return sqlite_workflows.claim(db, now, until, most)
 
         return await self._run(claim, file=self._workflows)
+
+    async def workflow_lists(self, id: str) -> list[str]:
+        return await self._run(lambda db, _: sqlite_workflows.lists(db, id), file=self._workflows)
+
+    async def rewrite_items(self, id: str, name: str, start: int, values: Sequence[str]) -> None:
+        rewrite = sqlite_workflows.rewrite
+        await self._run(lambda db, _: rewrite(db, id, name, start, values), file=self._workflows)
+
+    async def read_documents(self, keys: Sequence[tuple[str, str]]) -> list[Document | None]:
+        return await self._each(self._documents, sqlite_documents.read, keys, write=False)
+
+    async def put_documents(self, puts: Sequence[Put]) -> list[bool]:
+        return await self._each(self._documents, sqlite_documents.put, puts)
+
+    async def list_documents(self, kind: str, after: str, most: int) -> list[Document]:
+        listed, file = sqlite_documents.listed, self._documents
+        return await self._run(lambda db, _: listed(db, kind, after, most), write=False, file=file)
+
+    async def claim_documents(
+        self, kind: str, now: float, until: float, most: int
+    ) -> list[Document]:
+        def claim(db: Connection, own_now: float) -> list[Document]:
+            sqlite_documents.delete_expired(db, own_now)
+            return sqlite_documents.claim(db, kind, now, until, most)
+
+        # Every worker asks, and most apps have no documents, and so need no file.
+        return await self._run(claim, file=self._documents) if self._documents.path.exists() else []
 
     async def advice(self) -> list[str]:
         return []
@@ -194,12 +225,18 @@ class SqliteStore:
     async def close(self) -> None:
         self._database.close()
         self._workflows.close()
+        self._documents.close()
 
     async def _each(
-        self, work: Callable[[Connection, float, R], T], items: Sequence[R], *, write: bool = True
+        self,
+        file: Database,
+        work: Callable[[Connection, float, R], T],
+        items: Sequence[R],
+        *,
+        write: bool = True,
     ) -> list[T]:
         return await self._run(
-            lambda db, now: [work(db, now, i) for i in items], write=write, file=self._workflows
+            lambda db, now: [work(db, now, i) for i in items], write=write, file=file
         )
 
     async def _look(self, work: Callable[[Connection, float], T]) -> T:

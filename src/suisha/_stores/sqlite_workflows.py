@@ -1,5 +1,6 @@
 """Workflows in SQLite. They have a file of their own, which earlier releases never open."""
 
+from collections.abc import Sequence
 from sqlite3 import Connection
 
 from .workflows import ANY, PAGE_BYTES, Arrival, Change, Header, Page, Query, Receipt
@@ -85,6 +86,15 @@ def claim(db: Connection, now: float, until: float, most: int) -> list[tuple[str
         query = "UPDATE workflows SET due = ?, sweeps = sweeps + 1 WHERE id = ?"
         db.executemany(query, [(until, id) for id in ids])
     return [(id, header) for id in ids if (header := _header(db, now, id))]
+
+
+def lists(db: Connection, id: str) -> list[str]:
+    return [name for (name,) in db.execute("SELECT DISTINCT list FROM items WHERE id = ?", (id,))]
+
+
+def rewrite(db: Connection, id: str, name: str, start: int, values: Sequence[str]) -> None:
+    query = "UPDATE items SET value = ? WHERE id = ? AND list = ? AND position = ?"
+    db.executemany(query, [(value, id, name, n) for n, value in enumerate(values, start)])
 
 
 def delete_expired(db: Connection, now: float) -> None:

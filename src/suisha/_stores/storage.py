@@ -2,13 +2,15 @@
 
 import asyncio
 import hashlib
-from collections.abc import Awaitable, Sequence
+import os
+from collections.abc import Awaitable, Callable, Sequence
 
 from .._core.clock import Clock
 from .._core.errors import StoreError
 from .._core.records import Status
 from . import entries
 from .broadcasts import Broadcasts
+from .documents import Document, Put
 from .entries import Keep
 from .journal import Journal
 from .link import Link, Pooled
@@ -29,7 +31,7 @@ class Storage:
         self.coordination: Link[Coordination] = link
         self.journal = Journal(link, keep, clock)
         self._now = clock.now
-        self.broadcasts = Broadcasts(link)
+        self.broadcasts = Broadcasts(link, clock)
         self.acquire = Pooled[tuple[str, Sequence[Need]], Answer](link, lambda s, x: s.acquire(x))
         self.renew = Pooled[tuple[str, str, float], None](link, lambda s, x: s.renew(x))
         self.release = Pooled[tuple[str, str, float], None](link, lambda s, x: s.release(x))
@@ -37,6 +39,24 @@ class Storage:
             link, lambda s, x: s.advance(x)
         )
         self.post = Pooled[tuple[str, float], None](link, lambda s, x: s.post(x))
+        self.document = Pooled[tuple[str, str], Document | None](
+            link, lambda s, x: s.read_documents(x)
+        )
+        self.put = Pooled[Put, bool](link, lambda s, x: s.put_documents(x))
+
+    async def update(
+        self, kind: str, key: str, change: Callable[[str], tuple[str, float, int] | None]
+    ) -> None:
+        """Replace a document, and start again if someone else has meanwhile.
+
+        `change` is given its value, or "". It returns the new value, due time and life, or None.
+        """
+        while True:
+            old = await self.document((kind, key))
+            if not (new := change(old.value if old else "")):
+                return
+            if await self.put(Put(kind, key, old.version if old else "", new_version(), *new)):
+                return
 
     def enqueued(
         self, id: str, status: Status, queue: str, name: str, head: str, wait: float
@@ -67,6 +87,10 @@ async def succeeds(*calls: Awaitable[object]) -> bool:
     """Await the calls, and return False if any raised `StoreError`."""
     results = await asyncio.gather(*calls, return_exceptions=True)
     return not any(isinstance(result, StoreError) for result in results)
+
+
+def new_version() -> str:
+    return os.urandom(8).hex()
 
 
 def key_of(kind: str, *parts: object) -> str:

@@ -134,4 +134,19 @@ function op.claim(ids, now, next_due)
   return claimed
 end
 
+-- Returns the cursor of the next call, and some of the workflow's lists.
+function op.lists(id, cursor)
+  local found, names = call('HSCAN', key_of(id), cursor, 'MATCH', 'length\n*', 'COUNT', 5000), {}
+  for position = 1, #found[2], 2 do names[#names + 1] = found[2][position]:sub(#'length\n' + 1) end
+  return { found[1], names }
+end
+
+function op.rewrite(id, list, start, values)
+  local key = key_of(id)
+  for offset = 1, math.min(#values, length_of(key, list) - start) do
+    call('HSET', key, 'value\n' .. list .. '\n' .. (start + offset - 1), values[offset])
+  end
+  return {}
+end
+
 return cmsgpack.pack(op[ARGV[1]](unpack(cmsgpack.unpack(ARGV[2]))))

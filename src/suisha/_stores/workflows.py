@@ -9,6 +9,7 @@ from typing import Protocol
 
 from msgspec import Struct
 
+from .documents import Documents
 from .protocol import Coordination, Records, Role
 
 ANY = -1
@@ -118,9 +119,15 @@ class Workflows(Role, Protocol):
         With an `until` of 0 it only looks. Otherwise it also deletes some of what has expired.
         """
 
+    async def workflow_lists(self, id: str) -> list[str]:
+        """Return the names of a workflow's lists."""
+
+    async def rewrite_items(self, id: str, name: str, start: int, values: Sequence[str]) -> None:
+        """Replace values from `start` by the same ones under another encryption key."""
+
     async def workflow_advice(self) -> list[str]:
         """Return a warning for each server setting with which saved steps could be lost."""
 
 
-class Store(Records, Coordination, Workflows, Protocol):
+class Store(Records, Coordination, Workflows, Documents, Protocol):
     """Every role. Code that needs only one of them names that one."""

@@ -1,14 +1,18 @@
 """What an event shows of a job's arguments, headers and result. Making one decodes nothing."""
 
 from collections.abc import Collection, Mapping
+from typing import TYPE_CHECKING
 
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from .._core.errors import ArgumentError
+from .._core.errors import ArgumentError, SuishaError
 from .._telemetry.events import Event
 from . import envelope, redaction, text
+
+if TYPE_CHECKING:
+    from .encryption import Keyring
 
 
 class RunDetails(Struct, frozen=True):
@@ -36,6 +40,7 @@ class SentDetails(Struct, frozen=True):
 
     body: str
     redact: Collection[str] | None
+    keyring: "Keyring | None"
 
     @property
     def size(self) -> int:
@@ -44,7 +49,8 @@ class SentDetails(Struct, frozen=True):
     def added_to(self, event: Event) -> Event:
         try:
             job = envelope.read(self.body)
-        except ArgumentError:
+            job = self.keyring.open(job) if self.keyring else job
+        except SuishaError:
             return event
         arguments = None if self.redact is None else job.payload or "{}"
         return RunDetails(arguments, self.redact or (), job.extras.headers).added_to(event)

@@ -16,7 +16,8 @@ from . import text
 VERSION = 1
 WITH_NEEDS = 2
 """The latest version, which lists features. A worker that lacks one of them lets the job wait."""
-WORKFLOW, CHILD = "workflow", "child"
+EXPIRES, COALESCED, WORKFLOW, CHILD = "expires", "coalesced", "workflow", "child"
+ENCRYPTED = "encrypted"
 NEEDS_ATTRIBUTES = {"suisha.v": Attribute("Number", str(WITH_NEEDS))}
 """The first release takes a message with an attribute to be more than its record shows. So its
 tools redrive the real letter, and do not rebuild one that has no `needs`."""
@@ -56,6 +57,14 @@ class Parent(Struct, frozen=True, gc=False):
         return self.id, self.round.step, self.index
 
 
+class Coalesced(Struct, frozen=True, omit_defaults=True, gc=False):
+    """How calls of one key join a job that has not started."""
+
+    key: Annotated[str, Meta(pattern="^unique:[0-9a-f]{32}$")]
+    debounce: float = 0
+    debounce_max: float = 0
+
+
 class Extras(Struct, frozen=True, gc=False):
     """What Suisha adds to the format, under the key "suisha"."""
 
@@ -74,6 +83,10 @@ class Extras(Struct, frozen=True, gc=False):
     parent: Parent | None = None
     wake: bool = False
     """The workflow has begun, so this message must not begin it again."""
+    expires: _Time | None = None
+    coalesced: Coalesced | None = None
+    sealed: str | None = None
+    """The payload, the headers and `exact`, encrypted."""
 
 
 class _Versioned(Struct):
@@ -110,6 +123,10 @@ class Envelope(Struct, gc=False):
     def rewritten(self, body: str, now: float, keys: Mapping[str, object], **extras: object) -> str:
         """Return the body with some keys changed and the rest intact. None removes an extra."""
         return rewrite(body, now, keys, **extras)
+
+
+class _Created(Struct):
+    created_at: _Time
 
 
 class _NewerEnvelope(Struct):
@@ -150,6 +167,8 @@ def write(
     }
     if extras:
         body["suisha"] = {key: value for key, value in asdict(extras).items() if value}
+        if extras.needs:
+            body["suisha"]["v"] = WITH_NEEDS
     return text.dump(body)
 
 
@@ -168,6 +187,14 @@ def rewrite(body: str, now: float, keys: Mapping[str, object], **extras: object)
     old_extras = msgspec.json.decode(old.get("suisha", b"null"), type=dict[str, Raw] | None)
     changed = _changed(old_extras or {}, **extras)
     return text.dump({**old, **keys, "updated_at": moment(now), "suisha": changed})
+
+
+def created_at(body: str) -> datetime | None:
+    """Return when the job was first enqueued, which its later copies keep."""
+    try:
+        return msgspec.json.decode(body, type=_Created).created_at
+    except ValueError:
+        return None
 
 
 def moment(timestamp: float) -> datetime:

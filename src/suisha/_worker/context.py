@@ -11,6 +11,7 @@ from msgspec import Struct
 from .._core.errors import SuishaError
 from .._core.message import Message
 from .._core.running import running
+from .._wire import envelope
 from .._wire.content import message_of
 from .call import Call
 from .inflight import InFlight, Progress
@@ -87,6 +88,14 @@ class Context(Struct, eq=False):
     def state(self) -> Any:
         """What the app's lifespan yielded."""
         return self._state
+
+    @property
+    def enqueued_at(self) -> datetime:
+        """When the job was first enqueued, or a consumed message was sent."""
+        held = self._held
+        return (envelope.created_at(held.open().body) if held.job else None) or envelope.moment(
+            held.delivery.sent_at
+        )
 
     @property
     def scheduled_at(self) -> datetime | None:

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import math
-from collections.abc import Container, Coroutine, Sequence
+from collections.abc import Callable, Container, Coroutine, Sequence
 from concurrent.futures import Future
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any
@@ -23,6 +23,7 @@ from .shutdown import Shutdown
 if TYPE_CHECKING:
     from .._stores.storage import Storage
     from .._telemetry.vitals import Monitor
+    from .._wire.encryption import Keyring
     from .execution.lifespan import StandingHost
     from .queue.attempts import Attempts
 
@@ -80,6 +81,11 @@ class Services(Struct):
     storage: "Storage | None" = None
     extensions: Sequence[Extension] = ()
     features: Features = no_features
+    keyring: "Keyring | None" = None
+    address: Callable[[str], str] = str
+    """Returns the address of the queue that has that name in the app."""
+    circuits: dict[str, Any] = {}
+    """The state of each breaker, by name. It outlives an engine, as `attempts` does."""
     monitor: "Monitor | None" = None
     attempts: "Attempts | None" = None
     """The first engine makes it. It outlives that engine, so that the next drain counts on."""

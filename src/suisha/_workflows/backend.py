@@ -13,7 +13,7 @@ from .._core.background import Background
 from .._core.errors import BrokerError, StoreError
 from .._core.outage import chance
 from .._core.records import Status
-from .._core.specs import HandlerSpec, QueueSpec
+from .._core.specs import HandlerSpec, QueueSpec, lease_in_store
 from .._core.sqs import Outgoing
 from .._producer.producer import Producer
 from .._producer.sender import Result, log_unexpected
@@ -28,6 +28,7 @@ from .._worker.features import Feature
 from .._worker.services import Services
 from . import messages
 from .children import Children
+from .cipher import Cipher
 from .feature import Runs
 from .ports import Sighting
 from .state import Child
@@ -35,7 +36,6 @@ from .state import Child
 T = TypeVar("T")
 R = TypeVar("R")
 
-_LEASE, _SHORTEST_LEASE, _LONGEST_LEASE = 30, 3, 300
 _TICK = 0.75
 _PATIENCE = 20
 _RETENTION_SLACK = 3600
@@ -50,7 +50,6 @@ class Backend:
         self,
         services: Services,
         producer: Producer,
-        address: Callable[[str], str],
         jobs: Mapping[str, HandlerSpec],
         queues: Mapping[str, QueueSpec],
     ) -> None:
@@ -58,7 +57,8 @@ class Backend:
         self.now, self.chance = services.clock.now, chance
         self.features: dict[str, Feature] = {WORKFLOW: Runs(self), CHILD: Children(self)}
         self._services, self._storage, self._producer = services, services.storage, producer
-        self._address, self._jobs, self._queues = address, jobs, queues
+        self._address, self._jobs, self._queues = services.address, jobs, queues
+        self._cipher = Cipher(services.keyring)
         self._background = Background(log_unexpected)
         link = self._storage.link
         self._read = Pooled[Query, Page](link, lambda store, x: store.read_workflows(x))
@@ -66,8 +66,7 @@ class Backend:
         self._add = Pooled[Arrival, Receipt](link, lambda store, x: store.add_to_workflows(x))
 
     def lease_for(self, queue: str) -> float:
-        visibility = self._queues[queue].visibility if queue in self._queues else None
-        return min(max(visibility or _LEASE, _SHORTEST_LEASE), _LONGEST_LEASE)
+        return lease_in_store(self._queues.get(queue))
 
     def life_after(self, status: Status) -> int:
         return self._storage.journal.keep.life(status)
@@ -97,16 +96,17 @@ class Backend:
         return results
 
     async def read(self, query: Query, *, patient: bool = False) -> Page:
-        return await _ask(self._read, query, patient)
+        return self._cipher.page(await _ask(self._read, query, patient))
 
     async def change(self, change: Change, *, patient: bool = False) -> Receipt:
-        return await _ask(self._change, change, patient)
+        return self._cipher.receipt(await _ask(self._change, self._cipher.change(change), patient))
 
     async def add(self, arrival: Arrival, *, patient: bool = False) -> Receipt:
-        return await _ask(self._add, arrival, patient)
+        return self._cipher.receipt(await _ask(self._add, self._cipher.arrival(arrival), patient))
 
     async def claim(self, until: float, most: int) -> list[tuple[str, Header]]:
-        return await self._storage.link.ask(lambda s: s.claim_workflows(self.now(), until, most))
+        due = await self._storage.link.ask(lambda s: s.claim_workflows(self.now(), until, most))
+        return self._cipher.readable(due)
 
     async def send(self, queue: str, message: Outgoing) -> BrokerError | None:
         result = await self._services.sender.send(self._address(queue), message)
@@ -154,7 +154,7 @@ class Backend:
 
     def _submission(self, parent: Parent, child: Child) -> Submission:
         id, now = messages.child_id(parent), self.now()
-        message = messages.child_message(parent, child, id, now)
+        message = messages.child_message(parent, child, id, now, self._services.keyring)
         head = entries.Head(now, altered=True, caller=child.caller, headers=child.headers)
         head.is_workflow, head.parent = child.is_workflow, parent.place
         if job := self._jobs.get(child.name):  # Only the job says what must be redacted.

@@ -124,7 +124,7 @@ class Children(Feature):
             error = entries.cut(held.scrub(outcome.reason), entries.MAX_ERROR)
             return replace(slot, status="failed", error=error)
         if outcome.kind is Kind.CANCELLED:
-            return replace(slot, status="cancelled", error="It was cancelled.")
+            return replace(slot, status="cancelled", error=outcome.reason or "It was cancelled.")
         if outcome is not DUPLICATE:
             return None
         # With `once`, the run that did the work may be just about to fill the slot with its result.

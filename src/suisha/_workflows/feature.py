@@ -10,7 +10,7 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from .._core.errors import BrokerError, StoreError, SuishaError
-from .._core.outcomes import CANCELLED, DONE, REDUNDANT, Kind, Outcome, dead
+from .._core.outcomes import CANCELLED, DONE, EXPIRED, HAND_BACK, REDUNDANT, Kind, Outcome, dead
 from .._stores import entries
 from .._stores.workflows import ANY, Change, Header, Item, Query
 from .._wire import envelope
@@ -62,6 +62,8 @@ class Runs(Feature):
         needs_lease = held not in self._leases and held.outcome.kind in (Kind.DEAD, Kind.CANCELLED)
         if needs_lease and isinstance(taken := await self.take(held), Outcome):
             held.outcome = taken
+        if held.outcome is EXPIRED and held.wake > 1:  # It began in time, and this is a duplicate.
+            held.outcome = HAND_BACK
         try:
             if held.outcome.kind is Kind.DONE and held.run.began is None:
                 await self._recall_result(held)
@@ -185,7 +187,8 @@ class Runs(Feature):
             ending = Ending("cancelled")
         ending = await lease.end(ending, items)
         if ending.status != "success":
-            held.outcome = CANCELLED if ending.status == "cancelled" else outcome
+            if ending.status == "cancelled" and outcome.kind is not Kind.CANCELLED:
+                held.outcome = CANCELLED
             await events.cancel_children(self.ports, held.id)
 
 

@@ -7,7 +7,8 @@ from .._core.sqs import Outgoing
 from .._producer.jobs import job_message
 from .._stores.broadcasts import UNTIL_WORKERS_HAVE_HEARD
 from .._wire import envelope
-from .._wire.envelope import CHILD, WITH_NEEDS, WORKFLOW, Envelope, Extras, Parent
+from .._wire.encryption import Keyring
+from .._wire.envelope import CHILD, EXPIRES, WITH_NEEDS, WORKFLOW, Envelope, Extras, Parent
 from .state import Child
 
 
@@ -29,7 +30,7 @@ def generation_of(parent: Parent) -> int:
 def wake_body(job: Envelope, body: str, now: float, generation: int) -> str:
     """Returns the workflow's own message, less what only described its last trip."""
     needs = list(dict.fromkeys([WORKFLOW, *job.extras.needs]))
-    cleared = dict.fromkeys(("due", "error", "waiting_since", "limited_since"))
+    cleared = dict.fromkeys(("due", "error", "waiting_since", "limited_since", "expires"))
     keys = {"status": "queued", "retry_count": 0}
     return job.rewritten(
         body, now, keys, v=WITH_NEEDS, needs=needs, wake=True, generation=generation, **cleared
@@ -47,16 +48,25 @@ def wait_of(parent: Parent, child: Child, now: float) -> float:
     return max(child.delay, child.at - now, least)
 
 
-def child_message(parent: Parent, child: Child, id: str, now: float) -> Outgoing:
+def child_message(
+    parent: Parent, child: Child, id: str, now: float, keyring: Keyring | None = None
+) -> Outgoing:
     wait = wait_of(parent, child, now)
+    expires = (
+        now + wait + child.expires
+        if child.expires
+        else child.expires_at * (not parent.round.number)
+    )
     extras = Extras(
-        WITH_NEEDS,
-        envelope.moment(now + wait) if wait else None,
-        generation_of(parent),
-        child.headers,
+        due=envelope.moment(now + wait) if wait else None,
+        generation=generation_of(parent),
+        headers=child.headers,
         trace=child.trace,
         exact=child.exact,
-        needs=(WORKFLOW, CHILD) if child.is_workflow else (CHILD,),
+        needs=[CHILD, *[WORKFLOW] * child.is_workflow, *[EXPIRES] * bool(expires)],
+        expires=envelope.moment(expires) if expires else None,
         parent=parent,
     )
-    return job_message(id, child.name, child.payload, child.caller, now, extras, child.tenant)
+    return job_message(
+        id, child.name, child.payload, child.caller, now, extras, child.tenant, None, keyring
+    )

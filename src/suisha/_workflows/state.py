@@ -68,6 +68,8 @@ class Child(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     tenant: str | None = None
     delay: float = 0
     at: float = 0
+    expires: float = 0
+    expires_at: float = 0
 
 
 class Slot(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):

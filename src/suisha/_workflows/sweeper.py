@@ -1,21 +1,16 @@
 """Has every worker and drain of an app with workflows sweep the index."""
 
-import asyncio
 import contextlib
-import math
 import time
-from collections.abc import Callable, Coroutine
-from typing import Any
+from collections.abc import Callable
 
 from .._core import io
 from .._core.errors import StoreError
-from .._stores.storage import succeeds
-from .._worker.services import Extension, Services
-from .._worker.shutdown import Shutdown
+from .._worker.periodic import Periodic
+from .._worker.services import Services
 from . import sweeping
 from .backend import backend_of
 
-_SWEEP_EVERY = 0.25
 _NOTE_EVERY = 30
 _SWEPT = "workflows:swept"
 _LATELY = 300
@@ -26,45 +21,26 @@ _NO_SWEEP = (
 )
 
 
-class Sweeper(Extension):
+class Sweeper(Periodic):
+    period = 0.25
+
     def __init__(self, services: Callable[[], Services]) -> None:
+        super().__init__()
         self._services = services
-        self._sweeping = 0
-        self._sent_at = -math.inf
+        self._note_at = 0.0
 
-    @property
-    def busy_at(self) -> float:
-        return math.inf if self._sweeping else self._sent_at
-
-    def serve(self, services: Services, shutdown: Shutdown) -> Coroutine[Any, Any, None]:
-        self._sweeping += 1  # A drain must not end before the first sweep has.
-        return self._serve(services, shutdown)
+    async def once(self, services: Services) -> int:
+        assert services.storage
+        count, error = await sweeping.sweep(backend_of(services))
+        if error:
+            services.outage.refused("A workflow could not be woken yet.", error)
+        if time.monotonic() >= self._note_at:
+            await services.storage.advance((_SWEPT, time.time(), 0, _LATELY))
+            self._note_at = time.monotonic() + _NOTE_EVERY
+        return count
 
     def examine(self) -> list[tuple[str, str, str]]:
         return io.run(self._examine(self._services()))
-
-    async def _serve(self, services: Services, shutdown: Shutdown) -> None:
-        assert services.storage
-        backend, note_at = backend_of(services), 0.0
-        stopped = asyncio.wrap_future(shutdown.stopped)
-        while True:
-            count = 0
-            try:
-                with contextlib.suppress(StoreError):
-                    count, error = await sweeping.sweep(backend)
-                    if error:
-                        services.outage.refused("A workflow could not be woken yet.", error)
-            finally:
-                self._sweeping -= 1
-                self._sent_at = time.monotonic() if count else self._sent_at
-            if time.monotonic() >= note_at:
-                note_at = time.monotonic() + _NOTE_EVERY
-                await succeeds(services.storage.advance((_SWEPT, time.time(), 0, _LATELY)))
-            if count < sweeping.MOST:
-                await asyncio.wait([stopped], timeout=_SWEEP_EVERY)
-            if shutdown.stopping:
-                return
-            self._sweeping += 1
 
     async def _examine(self, services: Services) -> list[tuple[str, str, str]]:
         warnings: list[str] = []

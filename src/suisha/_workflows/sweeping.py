@@ -12,7 +12,7 @@ from .state import Child, Slot, State, state_in
 
 log = logging.getLogger("suisha")
 
-MOST = 200
+_MOST = 200
 _CLAIM = 20
 """If a sweeper dies, another takes what it had claimed after this many seconds."""
 _AT_ONCE = 200
@@ -28,7 +28,7 @@ _VANISHED = (
 
 async def sweep(ports: Ports) -> tuple[int, BrokerError | None]:
     """Returns how many were due, and the first send that failed. It raises `StoreError`."""
-    due = await ports.claim(ports.now() + _CLAIM, MOST)
+    due = await ports.claim(ports.now() + _CLAIM, _MOST)
     errors = await ports.together(_attend(ports, id, header) for id, header in due)
     return len(due), next(filter(None, errors), None)
 

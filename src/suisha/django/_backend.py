@@ -24,7 +24,7 @@ from .._producer.submission import Submission
 from .._wire import envelope
 from ._outbox import open_transaction
 from ._project import app_at
-from ._results import created_at, from_record, plain, result_of
+from ._results import from_record, plain, result_of
 from ._running import function_for
 from ._tasks import BaseTaskBackend, InvalidTask, base, exceptions, signals
 
@@ -43,7 +43,7 @@ class _Dated(sending.PreparedJob):
 
     def _submission(self) -> Submission:
         submission = self._prepared._submission()
-        self.created_at = created_at(submission.message.body)
+        self.created_at = envelope.created_at(submission.message.body)
         return submission
 
 

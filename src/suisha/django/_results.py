@@ -6,7 +6,6 @@ import re
 from datetime import datetime
 from typing import Any
 
-import msgspec
 from django.conf import settings
 from django.utils import timezone
 
@@ -28,18 +27,6 @@ _STATUSES = {
 _TIMES = ("enqueued_at", "started_at", "finished_at", "last_attempted_at")
 NOT_JSON = "The task ran, but what it returned is not JSON."
 """Starts the reason of the `Reject` that rules out a retry. Django is shown a `TypeError`."""
-
-
-class _Created(msgspec.Struct):
-    created_at: datetime
-
-
-def created_at(body: str) -> datetime | None:
-    """Return the creation time in a job's message, which retries keep, or None if it has none."""
-    try:
-        return msgspec.json.decode(body, type=_Created).created_at
-    except ValueError:
-        return None
 
 
 def plain(value: object) -> Any:

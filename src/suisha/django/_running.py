@@ -12,7 +12,7 @@ from django.utils import timezone
 from .._core import outcomes
 from .._core.retry import Reject, Retry
 from .._worker.context import current
-from ._results import NOT_JSON, amend, created_at, plain, result_of, task_error
+from ._results import NOT_JSON, amend, plain, result_of, task_error
 from ._tasks import base, signals
 
 
@@ -61,7 +61,7 @@ class _Attempt:
             args,
             kwargs,
             status=base.TaskResultStatus.RUNNING,
-            enqueued_at=created_at(context.message.body) or context.message.sent_at,
+            enqueued_at=context.enqueued_at,
             started_at=now,
             last_attempted_at=now,
             worker_ids=[""] * (context.attempt - 1) + [f"{socket.gethostname()}:{os.getpid()}"],

@@ -131,6 +131,7 @@ class StepEngine(HandlerEngine):
             return None
         if chaos:
             chaos.chance.shuffle(due)
+        due.sort(key=lambda each: -queues[each.queue].priority)
         return queues[due[0].queue], [each for each in due if each.queue == due[0].queue]
 
     async def _run(self, queue: QueueSpec, due: list[Waiting], left: float) -> list[InFlight]:

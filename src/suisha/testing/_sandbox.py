@@ -7,10 +7,12 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from .._admin.dead_letters.letters import job_in, source_of
-from .._app.runtime import Runtime
+from .._admin.dead_letters.letters import job_in, readable, source_of
+from .._app.runtime import Runtime, encrypted
 from .._app.settings import resolve
 from .._app.wiring import Wiring
+from .._controls import schedules
+from .._controls.coalesced import latest_call
 from .._core import sqs
 from .._core.specs import HandlerSpec, Plan, QueueSpec
 from .._core.sqs import Delivery
@@ -78,8 +80,10 @@ class Sandbox:
         """Return the jobs of that name that have yet to run, each with its message's body."""
         addresses = map(self.settings.address, self.queues)
         jobs = [(j, each.body) for each in await self.messages(*addresses) if (j := job_in(each))]
-        cancelled = self.wiring.services.cancelled
-        return [(j, body) for j, body in jobs if j.type == name and j.id not in cancelled]
+        services, known = self.wiring.services, self.wiring.registry.jobs.get(name)
+        names = [name, *(known.aliases if known else ())]
+        jobs = [(j, body) for j, body in jobs if j.type in names and j.id not in services.cancelled]
+        return [(await latest_call(services, job), body) for job, body in jobs]
 
     async def dead_letters(self, source: str | None) -> list[Delivery]:
         targets: list[str] = []
@@ -89,12 +93,13 @@ class Sandbox:
             targets += filter(None, [queue.dead_letters or info.dead_letters])
         ours = (None, sqs.name_in(self.settings.address(source))) if source else None
         letters = await self.messages(*targets)
-        return [each for each in letters if not ours or source_of(each) in ours]
+        letters = [each for each in letters if not ours or source_of(each) in ours]
+        return [readable(each, self.settings.keyring) for each in letters]
 
     async def advance(self, plan: Plan, seconds: float) -> None:
         services, before = self.wiring.services, self.clock.time
         assert services.storage
-        parts = services.sender, services.storage, services.outage, services.clock
+        parts = services.sender, services.storage, services.outage, services.clock, services.keyring
         ticks = [
             (tick, Schedule(job, self.settings.address(job.queue), *parts))
             for job in plan.jobs.values()
@@ -104,11 +109,13 @@ class Sandbox:
         self.clock.time += seconds
         for tick, schedule in sorted(ticks, key=lambda each: each[0]):
             await schedule.enqueue(tick)
+        while await schedules.send_due(services, every_tick=True):
+            pass
 
     def _start(self) -> Runtime:
         """Start a runtime whose records never expire, however far a test moves the clock."""
         clock, settings = self.clock.clock, self.settings
-        store = SqliteStore(self._folder, settings.prefix, clock)
+        store = encrypted(SqliteStore(self._folder, settings.prefix, clock), settings)
         storage = Storage(store, Keep(FOR_EVER, FOR_EVER), clock)
         payloads = NoBucket(settings.payloads[0]) if settings.payloads else None
         return Runtime(self._broker, payloads, storage, self.wiring.registry, settings, clock)

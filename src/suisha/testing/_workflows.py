@@ -6,6 +6,7 @@ from .._stores.protocol import FOR_EVER
 from .._worker.services import Services
 from .._workflows import sweeping
 from .._workflows.backend import backend_of
+from .._workflows.cipher import Cipher
 from .._workflows.state import state_in
 from ._clock import VirtualClock
 
@@ -28,7 +29,8 @@ class Timers:
         """Returns when the next sleep or backoff ends. Only `advance` passes a wait's timeout."""
         assert self._services.storage
         ask, now = self._services.storage.link.ask, self._clock.clock.now()
-        for _, header in await ask(lambda s: s.claim_workflows(now + FOR_EVER, 0, _MOST_LOOKED_AT)):
+        waiting = await ask(lambda s: s.claim_workflows(now + FOR_EVER, 0, _MOST_LOOKED_AT))
+        for _, header in Cipher(self._services.keyring).readable(waiting):
             state = state_in(header)
             if state and state.until > now and not state.signal:
                 # Readings of the clock run a little ahead of its time, and further with each.

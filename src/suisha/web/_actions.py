@@ -16,7 +16,7 @@ from . import _reading, _writing
 from ._formats import counted
 from ._pages import View
 from ._reading import Form, JobFilter, Refused
-from ._service import DEAD_ACTIONS, JOB_ACTIONS, TAKEN_BY
+from ._service import DEAD_ACTIONS, JOB_ACTIONS, SCHEDULE_ACTIONS, TAKEN_BY
 
 _MOST_SELECTED = 500
 _MOST_DEAD_LETTERS = 10_000
@@ -77,6 +77,14 @@ async def on_signal(view: View) -> Response:
     value = workflows.parsed(form.get("value", ""))
     await view.service.signal(request, id, name, value, form.get("key") or None)
     return _writing.redirect(request, f"/jobs/{id}", f'Signal "{name}" is sent.')
+
+
+async def on_schedule(view: View) -> Response:
+    request, form = view.request, await _reading.form(view.request)
+    name, action = form.get("name", ""), form.get("action", "")
+    done = _reading.one_of(SCHEDULE_ACTIONS, action)
+    await view.service.act_on_schedule(request, action, name)
+    return _writing.redirect(request, "/schedules", f"{name} is {done}.")
 
 
 async def on_queue(view: View) -> Response:

@@ -8,13 +8,17 @@ from starlette.requests import Request
 
 from .._admin.dead_letters.letters import DeadLetter, Where, kind_of
 from . import _charts, _reading
-from ._pages import ChartFilter
+from ._pages import ChartFilter, Page
 from ._reading import JobFilter, Refused
-from ._service import DEAD_ACTIONS, JOB_ACTIONS, Service
+from ._service import DEAD_ACTIONS, JOB_ACTIONS, SCHEDULE_ACTIONS, Service
 
 
 class _Ids(Struct, forbid_unknown_fields=True):
     ids: list[str]
+
+
+class _Name(Struct, forbid_unknown_fields=True):
+    name: str
 
 
 class _CountFilter(Struct, forbid_unknown_fields=True):
@@ -72,6 +76,15 @@ async def workers(service: Service, request: Request) -> object:
 
 async def schedules(service: Service, request: Request) -> object:
     return await service.admin.aschedules()
+
+
+async def stored_schedules(service: Service, request: Request) -> object:
+    return await service.admin.astored_schedules(after=_reading.query(request, Page).after)
+
+
+async def on_schedule(service: Service, request: Request) -> object:
+    action, name = _action(request, *SCHEDULE_ACTIONS), (await _reading.json(request, _Name)).name
+    return {"id": await service.act_on_schedule(request, action, name)}
 
 
 async def queues(service: Service, request: Request) -> object:

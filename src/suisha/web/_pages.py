@@ -20,10 +20,16 @@ from ._service import Service
 
 T = TypeVar("T")
 
+_SCHEDULES_SHOWN = 50
+
 
 class ChartFilter(Struct, forbid_unknown_fields=True):
     range: str = "hour"
     queue: str | None = None
+
+
+class Page(Struct, forbid_unknown_fields=True):
+    after: str | None = None
 
 
 class View:
@@ -150,10 +156,13 @@ async def workers(view: View) -> Response:
 
 
 async def schedules(view: View) -> Response:
-    admin = view.service.admin
-    found = await view.stored(admin.aschedules())
-    lasts = [view.stored(admin.ajob(each.last_id or "")) for each in found or ()]
-    return view.show("schedules", schedules=found, lasts=await asyncio.gather(*lasts))
+    admin, after = view.service.admin, _reading.query(view.request, Page).after
+    declared = [] if after else await view.stored(admin.aschedules())
+    stored = await view.stored(admin.astored_schedules(after=after, limit=_SCHEDULES_SHOWN))
+    found = None if declared is None or stored is None else declared + stored
+    lasts = await asyncio.gather(*[view.stored(admin.ajob(s.last_id or "")) for s in found or ()])
+    following = stored[-1].name if stored and len(stored) == _SCHEDULES_SHOWN else None
+    return view.show("schedules", schedules=found, lasts=lasts, following=following)
 
 
 async def _queues_and_waits(view: View) -> tuple[list[QueueRecord], dict[str, float]]:

@@ -32,6 +32,7 @@ TAKEN_BY: dict[str, tuple[Status, ...]] = {
     "delete": ("success", "failed", "cancelled"),
 }
 DEAD_ACTIONS = {"redrive": "redriven", "delete": "deleted"}
+SCHEDULE_ACTIONS = {"run": "enqueued", "pause": "paused", "resume": "resumed"}
 _AT_ONCE = 50
 _LISTING_LIFE = 600
 
@@ -123,6 +124,18 @@ class Service:
         await self.job(id)
         self._log(request, f'send the signal "{name}" to {id}')
         await self.admin.asignal(id, name, value, id=key)
+
+    async def act_on_schedule(self, request: Request, action: str, name: str) -> str | None:
+        """Return the job's id if the action enqueues one."""
+        self.may_act()
+        self.need_store()
+        self._log(request, f'{action} the schedule "{name}"')
+        if action == "run":
+            return await self.admin.arun_schedule(name)
+        await (self.admin.apause_schedule if action == "pause" else self.admin.aresume_schedule)(
+            name
+        )
+        return None
 
     async def set_paused(self, request: Request, name: str, paused: bool) -> None:
         self.may_act()

@@ -106,6 +106,9 @@ class DeadLetters:
         submissions = self._restorable(lines, target, retried)
         return len(await self._bulk().arun(submissions))
 
+    def _letter_of(self, delivery: Delivery) -> DeadLetter:
+        return letters.letter_of(letters.readable(delivery, self._services.keyring))
+
     def _filter(self, where: Where) -> Filter:
         return Filter(where, self._services.clock.now())
 
@@ -133,7 +136,7 @@ class DeadLetters:
             held
             for held in batch
             if letters.source_of(held.delivery) in sources
-            and wanted.takes(letters.letter_of(held.delivery))
+            and wanted.takes(self._letter_of(held.delivery))
         ]
 
     async def _look(
@@ -165,7 +168,7 @@ class DeadLetters:
         found: list[DeadLetter] = []
 
         async def keep(batch: Sequence[Delivery]) -> None:
-            found.extend(kept(letters.letter_of(delivery)) for delivery in batch)
+            found.extend(kept(self._letter_of(delivery)) for delivery in batch)
 
         tally = await self._look(checks.count("limit", limit, most=MOST_HELD), wanted, keep)
         found.sort(key=lambda letter: letter.sent_at, reverse=True)
@@ -221,7 +224,8 @@ class DeadLetters:
         return json_lines.parsed(lines, submission_of)
 
     def _bulk(self) -> Bulk[Submission, str]:
-        producer = Producer(self._services.sender, self._services.events, None)
+        services = self._services
+        producer = Producer(services.sender, services.events, None, services.clock, {}, None)
         return Bulk(producer, lambda submission: submission, lambda _, id: id)
 
     def _remove(

@@ -20,12 +20,14 @@ from ..._core.sqs import Attribute, Delivery, Outgoing
 from ..._stores import entries
 from ..._wire import attributes, envelope, kombu, redaction, text
 from ..._wire.content import unwrap
+from ..._wire.encryption import Keyring, is_token
 from ..._wire.envelope import Envelope
 from ..._wire.values import bodies
 from ..._worker.queue.copies import REASON_ATTRIBUTE, SOURCE_ATTRIBUTE
 from . import kinds
 
 NO_REASON = "No reason is recorded: SQS's redrive policy moved it, or there was no room for one."
+_ENCRYPTED = "The reason is encrypted with a key that this process does not have."
 _MOST_RETRIES = 1000
 _MOST_SHOWN = 2500
 
@@ -151,12 +153,19 @@ def source_of(delivery: Delivery) -> str | None:
     return sqs.name_in(delivery.source or (str(noted.value) if noted else "")) or None
 
 
+def readable(delivery: Delivery, keyring: Keyring | None) -> Delivery:
+    """Returns it decrypted, to be shown. An export and a redrive use the message as it is."""
+    if not keyring:
+        return delivery
+    return msgspec.structs.replace(delivery, body=keyring.shown(delivery.body, delivery.sent_at))
+
+
 def letter_of(delivery: Delivery) -> DeadLetter:
     job, plain = job_in(delivery), attributes.decode(delivery.attributes)
     reason = plain.pop(REASON_ATTRIBUTE, None)
     plain.pop(SOURCE_ATTRIBUTE, None)
     if job and not _is_as_it_ran(job):  # Otherwise the error is only that of its last retry.
-        reason = job.extras.error or reason
+        reason = _ENCRYPTED if is_token(job.extras.error) else job.extras.error or reason
     return DeadLetter(
         id=job.id if job else delivery.id,
         name=job.type if job else None,
@@ -177,7 +186,7 @@ def arguments_of(letter: DeadLetter, plan: Plan) -> str:
     body = unwrap(letter.body, {}).body
     handlers = [each for each in plan.consumers if each.queue == plan.queues[0].name]
     if letter.name:
-        handlers = [plan.jobs[letter.name]] if letter.name in plan.jobs else []
+        handlers = [job] if (job := plan.by_any_name().get(letter.name)) else []
         with contextlib.suppress(ArgumentError):
             body = envelope.read(body).payload or "{}"
     names = {name for handler in handlers for name in handler.redact}
@@ -186,7 +195,7 @@ def arguments_of(letter: DeadLetter, plan: Plan) -> str:
 
 def without_secrets(letter: DeadLetter, plan: Plan) -> DeadLetter:
     """Replaces the body with the redacted arguments, if any handler of its queue redacts."""
-    handlers = [*plan.handlers_on(plan.queues[0].name), plan.jobs.get(letter.name or "")]
+    handlers = [*plan.handlers_on(plan.queues[0].name), plan.by_any_name().get(letter.name or "")]
     if not any(handler and handler.redact for handler in handlers):
         return letter
     return msgspec.structs.replace(letter, body=arguments_of(letter, plan))
@@ -230,10 +239,10 @@ def grouped(letters: Iterable[DeadLetter]) -> list[DeadGroup]:
 def revived(delivery: Delivery, address: str, now: float) -> Outgoing:
     """Builds the message to redrive. If SQS moved the letter, its attempts are reset here."""
     job, body = job_in(delivery), delivery.body
-    if job and _is_as_it_ran(job) and job.extras.v <= envelope.WITH_NEEDS:
+    if job and (_is_as_it_ran(job) or job.extras.expires) and job.extras.v <= envelope.WITH_NEEDS:
         keys, generation = {"status": "queued", "retry_count": 0}, next_generation(job)
         inner = unwrap(body, delivery.attributes).body
-        body = job.rewritten(inner, now, keys, generation=generation, due=None)
+        body = job.rewritten(inner, now, keys, generation=generation, due=None, expires=None)
     notes = (REASON_ATTRIBUTE, SOURCE_ATTRIBUTE)
     kept = {name: each for name, each in delivery.attributes.items() if name not in notes}
     dedup = f"redrive-{delivery.id}" if sqs.is_fifo(address) else None

@@ -68,10 +68,18 @@ def subscribe(
 
 
 @cli.command()
-def pause(queue: str, app: AppOption = None, broker: Broker = None) -> None:
+def pause(
+    queue: str,
+    duration: Annotated[
+        float | None, typer.Option(metavar="SECONDS", help="Resume by itself after this long.")
+    ] = None,
+    app: AppOption = None,
+    broker: Broker = None,
+) -> None:
     """Have every worker stop taking a queue's messages. Needs a store."""
-    loading.load(app, broker, optional=True).admin.pause(queue)
-    typer.echo(f"{queue} is paused. What is running will finish.")
+    loading.load(app, broker, optional=True).admin.pause(queue, duration=duration)
+    length = f" for {duration:g} s" if duration else ""
+    typer.echo(f"{queue} is paused{length}. What is running will finish.")
 
 
 @cli.command()

@@ -6,9 +6,9 @@ import typer
 
 from ..._core import extras
 from .. import loading, output
-from ..options import AppOption
+from ..options import AppOption, Broker
 
-cli = typer.Typer(help="Set up the store.", no_args_is_help=True, rich_markup_mode=None)
+cli = typer.Typer(help="Set up and tend the store.", no_args_is_help=True, rich_markup_mode=None)
 
 
 @cli.command()
@@ -36,3 +36,10 @@ def migrate(
     output.line(f"The store in {url.shown} is {state} at version {schema.VERSION}.")
     for role in grant or ():
         output.line(f"The role {role} may use it.")
+
+
+@cli.command()
+def reencrypt(app: AppOption = None, broker: Broker = None) -> None:
+    """Encrypt schedules and unfinished workflows with the first key, so that an old one can go."""
+    count = loading.load(app, broker).admin.reencrypt()
+    output.line(f"{count:,} schedules and workflows need no key but the first.")

@@ -252,3 +252,24 @@ BEGIN
     END LOOP;
     RETURN to_json(_claimed);
 END $$;
+
+CREATE FUNCTION workflow_lists(_app text, _key text) RETURNS json LANGUAGE plpgsql AS $$
+DECLARE
+    _start bytea = substr(id_of(_app, _key), 1, 16);
+BEGIN
+    RETURN (
+        SELECT json_agg(list) FROM workflow_items
+        WHERE list_id > _start AND list_id <= _start || '\xffffffffffffffff' AND position = 0
+    );
+END $$;
+
+CREATE FUNCTION rewrite_items(_app text, _key text, _list text, _start bigint, _values jsonb)
+RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    _list_id bytea = list_id_of(id_of(_app, _key), _list);
+BEGIN
+    FOR _n IN 0 .. jsonb_array_length(_values) - 1 LOOP
+        UPDATE workflow_items SET value = _values->>_n
+        WHERE list_id = _list_id AND position = _start + _n;
+    END LOOP;
+END $$;

@@ -12,7 +12,7 @@ from .connection import BEGIN, connect
 from .errors import explained, later_version
 from .url import PostgresUrl
 
-MIGRATIONS = [("1.sql", "1-workflows.sql")]
+MIGRATIONS = [("1.sql", "1-workflows.sql", "1-documents.sql")]
 """`MIGRATIONS[n]` has the files that lead from version n to n + 1."""
 VERSION = len(MIGRATIONS)
 _OLDEST_SERVER = 13

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from ..._core import io
+from ..documents import Document, Put
 from ..protocol import NEVER, Answer, Need, Stored, Update
 from ..workflows import Arrival, Change, Header, Page, Query, Receipt
 from . import texts
@@ -108,6 +109,29 @@ class PostgresStore:
     ) -> list[tuple[str, Header]]:
         claimed = await self._run("claim_workflows", now, until, most)
         return msgspec.convert(claimed, list[tuple[str, Header]])
+
+    async def workflow_lists(self, id: str) -> list[str]:
+        return list(await self._run("workflow_lists", id))
+
+    async def rewrite_items(self, id: str, name: str, start: int, values: Sequence[str]) -> None:
+        await self._run("rewrite_items", id, name, start, values)
+
+    async def read_documents(self, keys: Sequence[tuple[str, str]]) -> list[Document | None]:
+        return msgspec.convert(await self._run("read_documents", keys), list[Document | None])
+
+    async def put_documents(self, puts: Sequence[Put]) -> list[bool]:
+        answers = list(await self._run("put_documents", puts))
+        self.writes += any(answers)
+        return answers
+
+    async def list_documents(self, kind: str, after: str, most: int) -> list[Document]:
+        return msgspec.convert(await self._run("list_documents", kind, after, most), list[Document])
+
+    async def claim_documents(
+        self, kind: str, now: float, until: float, most: int
+    ) -> list[Document]:
+        claimed = await self._run("claim_documents", kind, now, until, most)
+        return msgspec.convert(claimed, list[Document])
 
     async def workflow_advice(self) -> list[str]:
         """`advice` covers the settings on which they depend."""

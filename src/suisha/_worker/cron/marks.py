@@ -22,7 +22,7 @@ _LONGEST_RESTART = 600
 def mark_of(job: HandlerSpec) -> str:
     """Returns the key that holds a schedule's last tick, or until then when it was first seen."""
     assert job.cron
-    return key_of("cron", job.queue, job.name, job.cron.expression, str(job.cron.zone))
+    return key_of("cron", job.queue, job.first_name, job.cron.expression, str(job.cron.zone))
 
 
 class _Scope(NamedTuple):

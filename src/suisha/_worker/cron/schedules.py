@@ -7,6 +7,7 @@ import os
 import time
 import uuid
 from functools import partial
+from typing import TYPE_CHECKING
 
 from ..._core import sqs
 from ..._core.background import Background
@@ -17,10 +18,13 @@ from ..._core.specs import HandlerSpec, Plan
 from ..._producer.jobs import job_message
 from ..._producer.sender import Sender
 from ..._stores.protocol import Need
-from ..._stores.storage import Storage, succeeds
+from ..._stores.storage import Storage, key_of, succeeds
 from ..._wire import envelope
 from ..shutdown import TICK, Shutdown
 from .marks import MARK_LIFE, Marks, mark_of
+
+if TYPE_CHECKING:
+    from ..._wire.encryption import Keyring
 
 log = logging.getLogger("suisha")
 
@@ -36,6 +40,24 @@ def id_of_tick(job: HandlerSpec, address: str, tick: float) -> str:
     return str(uuid.uuid5(uuid.NAMESPACE_OID, f"{address}:{mark_of(job)}:{tick:.0f}"))
 
 
+def pause_of(job: HandlerSpec) -> tuple[str, str]:
+    """Returns the kind and the key of the document that exists while the schedule is paused."""
+    return "paused", key_of("cron", job.first_name)
+
+
+def message_of_tick(
+    job: HandlerSpec, address: str, id: str, tick: float, now: float, keyring: "Keyring | None"
+) -> sqs.Outgoing:
+    due, expires = (
+        envelope.moment(tick),
+        envelope.moment(tick + job.expires) if job.expires else None,
+    )
+    needs = [*job.needs, *[envelope.EXPIRES] * bool(expires)]
+    extras = envelope.Extras(due=due, tick=due, needs=needs, expires=expires)
+    group, dedup = (mark_of(job), id) if sqs.is_fifo(address) else (None, None)
+    return job_message(id, job.name, "{}", "cron", now, extras, group, dedup, keyring)
+
+
 class Schedule:
     """Lives on the I/O thread. The store's mark is the last tick that was enqueued."""
 
@@ -47,8 +69,10 @@ class Schedule:
         storage: Storage,
         outage: Outage,
         clock: Clock,
+        keyring: "Keyring | None",
     ) -> None:
         assert job.cron
+        self._keyring = keyring
         self.job, self._cron = job, job.cron
         self.key = mark_of(job)
         self.mark = 0.0
@@ -82,15 +106,16 @@ class Schedule:
 
     async def enqueue(self, tick: float) -> bool:
         """Its id comes from the tick, so `once` absorbs the repeat that a crash here would make."""
+        if await self._storage.document(pause_of(self.job)):
+            return True
         key, owner = f"{self.key}:{tick:.0f}", self._owner
         answer = await self._storage.acquire((owner, [Need(key, 1, _CLAIM_LIFE, once=True)]))
         if answer.done or answer.blocked >= 0:
             return bool(answer.done)
         id, name = id_of_tick(self.job, self._address, tick), self.job.name
-        due, order = envelope.moment(tick), (self.key, id) if sqs.is_fifo(self._address) else ()
-        version = envelope.WITH_NEEDS if self.job.needs else envelope.VERSION
-        extras = envelope.Extras(version, due, tick=due, needs=self.job.needs)
-        message = job_message(id, name, "{}", "cron", self._clock.now(), extras, *order)
+        message = message_of_tick(
+            self.job, self._address, id, tick, self._clock.now(), self._keyring
+        )
         self.is_sending = True
         result = await self._sender.send(self._address, message)
         failed = isinstance(result, BrokerError)
@@ -118,11 +143,14 @@ class Schedules:
         storage: Storage,
         outage: Outage,
         clock: Clock,
+        keyring: "Keyring | None",
         background: Background,
         shutdown: Shutdown,
     ) -> None:
         self._plan = plan
-        self._make = partial(Schedule, sender=sender, storage=storage, outage=outage, clock=clock)
+        self._make = partial(
+            Schedule, sender=sender, storage=storage, outage=outage, clock=clock, keyring=keyring
+        )
         self._background = background
         self._shutdown = shutdown
         self._storage = storage

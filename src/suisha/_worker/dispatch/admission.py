@@ -1,7 +1,7 @@
 """The checks between a run's getting a slot and its handler's start. They run on the handler's own
 thread or task, because decoding and key functions are the user's code."""
 
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
@@ -9,12 +9,13 @@ from msgspec.structs import replace
 
 from ..._core import outcomes
 from ..._core.errors import ArgumentError, UnknownArgument
-from ..._core.outcomes import CANCELLED, DONE, HAND_BACK, SUPERSEDED, Verdict
-from ..call import Call, Foreign, Input
+from ..._core.outcomes import CANCELLED, DONE, HAND_BACK, SUPERSEDED, Outcome, Verdict
+from ..call import Call, Foreign, Input, Result
 from ..execution import decoding
 from ..inflight import InFlight
 from ..queue.router import unknown
 from ..shutdown import Shutdown
+from .circuits import Circuit
 from .slots import Run
 
 if TYPE_CHECKING:
@@ -41,8 +42,10 @@ class Admission:
         shutdown: Shutdown,
         cancelled: Container[str],
         superseded: Container[str],
+        circuits: Mapping[str, Circuit],
         now: Callable[[], float],
     ) -> None:
+        self._circuits = circuits
         self._shutdown = shutdown
         self._cancelled = cancelled
         self._superseded = superseded
@@ -53,6 +56,9 @@ class Admission:
         try:
             if self._must_hand_back(run):
                 return _refused(run, HAND_BACK)
+            is_controlled = run.handler.breaker or run.messages[0].features
+            if is_controlled and (obstacle := self._obstacle(run)):
+                return _refused(run, obstacle)
             prepared = self._decode_batch(run) if run.handler.consuming else self._decode_job(run)
         except BaseException as error:
             return _refused(run, error)
@@ -60,14 +66,21 @@ class Admission:
             return prepared
         if run.handler.guard:
             return self._with_permits(run, prepared)
-        return self._counted(prepared) if self._shutdown.quota else prepared
+        return self._counted(run, prepared) if self._shutdown.quota or is_controlled else prepared
 
     def grant(self, run: Run, prepared: Prepared, done: Sequence[int]) -> Prepared:
         """The store has granted the permits. `done` has the claims whose work is finished."""
         assert prepared.permits
         if self._must_hand_back(run):
             return replace(prepared, refusal=HAND_BACK)
-        return self._counted(replace(prepared, call=prepared.permits.call_without(done)))
+        if obstacle := self._obstacle(run):
+            return replace(prepared, refusal=obstacle)
+        return self._counted(run, replace(prepared, call=prepared.permits.call_without(done)))
+
+    def ended(self, run: Run, result: Result | None) -> None:
+        """Tells the handler's breaker. With no result, the handler was not called."""
+        assert run.handler.breaker
+        self._circuits[run.handler.breaker.name].end(run, result.ending if result else None)
 
     def is_superseded(self, held: InFlight) -> bool:
         """Whether a retry by hand has replaced this copy of its job."""
@@ -81,9 +94,20 @@ class Admission:
                 return True
         return False
 
-    def _counted(self, prepared: Prepared) -> Prepared:
-        """A run in a child process counts toward that child's quota instead."""
+    def _obstacle(self, run: Run) -> Outcome | None:
+        held, breaker = run.messages[0], run.handler.breaker
+        vetoes = (feature.veto(held) for feature in held.features)
+        return next(filter(None, vetoes), None) or (
+            self._circuits[breaker.name].refusal() if breaker else None
+        )
+
+    def _counted(self, run: Run, prepared: Prepared) -> Prepared:
+        """The last step, which counts the start against a breaker and a quota."""
+        breaker = run.handler.breaker
+        if breaker and (refusal := self._circuits[breaker.name].start(run)):
+            return replace(prepared, refusal=refusal)
         quota, call = self._shutdown.quota, prepared.call
+        # A run in a child process counts toward that child's quota instead.
         if quota and not call.handler.home and not quota.take(len(call.inputs)):
             return replace(prepared, refusal=HAND_BACK)
         return prepared
@@ -130,9 +154,10 @@ class Admission:
         # A killed worker's claims should lapse at about the time that its messages come back.
         life = min(max(run.share.lease, _SHORTEST_CLAIM), _LONGEST_CLAIM)
         try:
-            return replace(prepared, permits=Permits(run.handler.guard, prepared.call, life))
+            permits = Permits(run.handler.guard, prepared.call, life)
         except BaseException as error:
             return replace(prepared, refusal=error)
+        return replace(prepared, permits=permits) if permits.needs else self._counted(run, prepared)
 
 
 def _refused(run: Run, reason: Verdict) -> Prepared:

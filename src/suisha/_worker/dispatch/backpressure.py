@@ -27,19 +27,24 @@ def fill(
         return
     prefetch = min(sum([buffer.prefetch for buffer in buffers]), slots.size + _MAX_PREFETCH)
     spare = slots.size - len(slots.running) + prefetch
-    coming = {buffer: _coming(buffer, now) for buffer in buffers}
-    while (room := spare - sum(coming.values())) > 0 and quota > 0:
-        if prefetch >= MAX_BATCH:
-            room = MAX_BATCH  # At this pace, a full batch is worth a little overshoot.
-        wishes = {buffer: most for buffer in buffers if (most := _wish(buffer, room, now))}
-        if not wishes:
+    for priority in sorted({buffer.share.priority for buffer in buffers}, reverse=True):
+        # What a lower queue holds takes no room from a higher one, which would get its slots.
+        equals = [buffer for buffer in buffers if buffer.share.priority == priority]
+        coming = {buffer: _coming(buffer, now) for buffer in equals}
+        while (room := spare - sum(coming.values())) > 0 and quota > 0:
+            if prefetch >= MAX_BATCH:
+                room = MAX_BATCH  # At this pace, a full batch is worth a little overshoot.
+            if not (wishes := {each: most for each in equals if (most := _wish(each, room, now))}):
+                break
+            buffer = min(
+                wishes, key=lambda each: each.share.turn + coming[each] * each.share.stride
+            )
+            quota -= (most := int(min(wishes[buffer], quota, most_at_once)))
+            buffer.pipeline.poll(most, shutdown.longest_poll())
+            coming[buffer] = _coming(buffer, now)
+        if any(each.share.ready and each.share.running < each.share.limit for each in equals):
             return
-        buffer = min(
-            wishes, key=lambda buffer: buffer.share.turn + coming[buffer] * buffer.share.stride
-        )
-        quota -= (most := int(min(wishes[buffer], quota, most_at_once)))
-        buffer.pipeline.poll(most, shutdown.longest_poll())
-        coming[buffer] = _coming(buffer, now)
+        spare -= math.ceil(sum(coming.values()))
 
 
 def _coming(buffer: Buffer, now: float) -> float:

@@ -3,7 +3,7 @@
 import math
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -14,6 +14,7 @@ from ..inflight import InFlight
 from ..queue.pipeline import Pipeline
 from ..shutdown import TICK, Shutdown
 from .batches import BatchCollector
+from .circuits import Circuit
 from .slots import Blocked, Finished, Run, Share, Slots
 from .suspects import Suspects
 
@@ -63,6 +64,7 @@ class Buffer:
         slots: Slots,
         suspects: Suspects,
         limiter: "Limiter | None",
+        circuits: Mapping[str, Circuit],
         background: Background,
         shutdown: Shutdown,
         now: Callable[[], float],
@@ -71,6 +73,7 @@ class Buffer:
         limit = min(pipeline.queue.concurrency or slots.size, slots.size)
         self.share = Share(
             pipeline.queue.weight,
+            pipeline.queue.priority,
             limit,
             pipeline.leases.seconds,
             self._finished,
@@ -94,6 +97,8 @@ class Buffer:
             for handler in handlers
             if (consuming := handler.consuming) and consuming.batch
         }
+        breakers = [circuits[each.breaker.name] for each in handlers if each.breaker]
+        self._circuits = breakers if len(breakers) == len(handlers) else []
         self._sole_limit = _sole_limit(handlers)
         self._sweep_at, self._sweep_until = math.inf, -math.inf
         if not self._sole_limit:
@@ -129,6 +134,12 @@ class Buffer:
         return self.share.parked >= _MOST_PARKED
 
     @property
+    def is_paused(self) -> bool:
+        """With every handler's breaker open, the backlog is left in the broker, as in a pause."""
+        circuits = self._circuits
+        return self.pipeline.paused or bool(circuits and all(each.holds_back for each in circuits))
+
+    @property
     def prefetch(self) -> float:
         """How many runs to fetch ahead: as many as ended in the last second, less those that
         already wait in FIFO groups."""
@@ -138,11 +149,7 @@ class Buffer:
     @property
     def room(self) -> int:
         """How many more messages this queue could start within about a second."""
-        if (
-            self.pipeline.backed_up
-            or self.pipeline.paused
-            or (self.share.parked and self.is_held_up)
-        ):
+        if self.pipeline.backed_up or self.is_paused or (self.share.parked and self.is_held_up):
             return 0
         free = self.share.limit - self.share.running
         return self.messages_for(free + self.prefetch - self.waiting) - self.pipeline.receiver.asked

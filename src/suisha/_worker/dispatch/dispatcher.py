@@ -107,6 +107,8 @@ class Dispatcher:
         result: Result | None,
     ) -> Finished:
         call, failures, keeps_results = prepared.call, self._failures, self._keeps_results
+        if run.handler.breaker:
+            self._admission.ended(run, result)
         if result is None:
             forks.exit_if_forked(self._fork_depth)  # Decoding is user code too.
             result = Result(prepared.refusal)  # type: ignore[arg-type]

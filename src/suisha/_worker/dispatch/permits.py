@@ -3,7 +3,7 @@ each of its limits."""
 
 import itertools
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from ..._core.message import Message
@@ -73,16 +73,16 @@ class Permits:
 
     def _add_claims(self, guard: Guard) -> None:
         """Records with equal keys are handled once, as one `Message`, and so share their fate."""
-        call, inputs = self._call, []
+        call, inputs, name = self._call, [], self._call.handler.first_name
         firsts: dict[str, Any] = {}
         for each in call.inputs:
             held, subjects = each.held, list[Any](each.records or call.functions)
             for record, subject in enumerate(subjects):
                 if guard.key:
-                    key = key_of("once", held.queue, held.name, _key("once", guard.key, subject))
+                    key = key_of("once", held.queue, name, _key("once", guard.key(subject)))
                 else:
                     id = held.id if held.job else held.open().sns_id or held.id
-                    key = key_of("once", held.queue, held.name, id, record)
+                    key = key_of("once", held.queue, name, id, record)
                 subjects[record] = firsts.setdefault(key, subject)
             inputs.append(Input(held, subjects))
         self.needs = [Need(key, 1, self.life, once=True) for key in firsts]
@@ -91,17 +91,16 @@ class Permits:
 
     def _add_limit(self, limit: LimitSpec) -> None:
         subject = (self._call.inputs[0].records or self._call.functions)[0]
-        key = _key("per", limit.per, subject) if limit.per else ""
-        if limit.rate:
-            self.rate = Need(key_of("rate", limit.name, key), *limit.rate)
+        given = limit.per(subject) if limit.per else None
+        key, most = _key("per", given) if limit.per else "", limit.concurrency
+        if rate := limit.rate(given) if callable(limit.rate) else limit.rate:
+            self.rate = Need(key_of("rate", limit.name, key), *rate)
             self.needs.append(self.rate)
-        if limit.concurrency:
-            running = key_of("running", limit.name, key)
-            self.needs.append(Need(running, limit.concurrency, self.life))
+        if most := most(given) if callable(most) else most:
+            self.needs.append(Need(key_of("running", limit.name, key), most, self.life))
 
 
-def _key(option: str, function: Callable[[Any], Any], subject: object) -> str:
-    key = function(subject)
+def _key(option: str, key: object) -> str:
     if key in (None, (), [], {}) or (isinstance(key, str | bytes) and not key.strip()):
         raise Reject(f"The {option} function gave {key!r}, which all such messages would share.")
     try:

@@ -19,12 +19,14 @@ class Share:
     def __init__(
         self,
         weight: float,
+        priority: int,
         limit: int,
         lease: int,
         finished: Callable[["Finished"], None],
         delete_early: Callable[[InFlight], None],
     ) -> None:
         self.stride = 1 / weight
+        self.priority = priority
         self.limit = limit
         self.lease = lease
         self.finished = finished
@@ -99,14 +101,16 @@ class Slots:
         self._lock = threading.Lock()
         self._shares: list[Share] = []
         self._finished: list[Finished] = []
-        self._turn = 0.0
+        self._turns: dict[int, float] = {}
+        """The turn of the last start, for each priority."""
 
     def add(self, share: Share) -> None:
-        self._shares.append(share)
+        self._shares = sorted([*self._shares, share], key=lambda each: -each.priority)
 
     def offer(self, share: Share, runs: list[Run]) -> None:
         with self._lock:
-            share.turn = max(share.turn, self._turn)  # Having been idle earns no credit.
+            # Having been idle earns no credit.
+            share.turn = max(share.turn, self._turns.get(share.priority, 0))
             share.ready.extend(runs)
             starting = self._fill()
         if starting:
@@ -141,11 +145,13 @@ class Slots:
         while len(self.running) < self.size:
             best = None
             for share in self._shares:
+                if best and share.priority < best.priority:
+                    break
                 if share.ready and share.running < share.limit:
                     best = share if best is None or share.turn < best.turn else best
             if best is None:
                 break
-            self._turn = best.turn
+            self._turns[best.priority] = best.turn
             best.turn += best.stride
             best.running += 1
             run = best.ready.popleft()

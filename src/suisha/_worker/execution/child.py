@@ -47,6 +47,8 @@ class Request(NamedTuple):
     is_last_attempt: bool | None
     skipped: Sequence[int]
     """The positions of the records that `once` has dropped."""
+    decrypted: envelope.Envelope | None
+    """The job, if its body is encrypted. A child is given no key."""
 
 
 class Reply(NamedTuple):
@@ -182,7 +184,7 @@ def _call_of(handler: HandlerSpec, request: Request) -> tuple[Call, Result | Non
     held.attempt, held.is_last_attempt = request.attempt, request.is_last_attempt
     try:
         if not handler.consuming:
-            held.job = envelope.read(held.open().body)
+            held.job = request.decrypted or envelope.read(held.open().body)
             return decoding.job_call(handler, held), None
         if type(records := decoding.records_of(held)) is not list:
             return Call(handler, [Input(held)]), Result(records)  # type: ignore[arg-type]

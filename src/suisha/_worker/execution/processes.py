@@ -16,6 +16,7 @@ from ..._core.outcomes import DONE, DUPLICATE, HAND_BACK, Kind
 from ..._core.specs import HandlerSpec
 from ..._telemetry import formats
 from ..._telemetry.logs import log
+from ..._wire.encryption import Opened
 from ..call import Call, Input, Result
 from ..context import Context
 from ..shutdown import Shutdown
@@ -204,6 +205,7 @@ def _request_for(handler: HandlerSpec, message: Input) -> child.Request:
         held.attempt,
         held.is_last_attempt,
         [n for n, each in enumerate(records) if each._verdict is DUPLICATE or each in records[:n]],
+        held.job.without_keys() if isinstance(held.job, Opened) else None,
     )
 
 

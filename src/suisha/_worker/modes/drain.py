@@ -62,7 +62,7 @@ class DrainEngine(HandlerEngine):
         unproven = [
             buffer
             for buffer in self._buffers
-            if buffer.pipeline.receiver.found_empty_at < since and not buffer.pipeline.paused
+            if buffer.pipeline.receiver.found_empty_at < since and not buffer.is_paused
         ]
         if not held and (left <= 0 or not unproven):
             self._reason = "limit" if left <= 0 else "empty"

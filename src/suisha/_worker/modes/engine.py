@@ -120,6 +120,7 @@ class Engine(abc.ABC):
                 plan,
                 *broadcasts,
                 services.features,
+                services.keyring,
                 clock.now,
                 gives_up=screens and bool(target),
             ),

@@ -11,6 +11,7 @@ from ..._core.sqs import QueueInfo
 from ..dispatch import backpressure
 from ..dispatch.admission import Admission
 from ..dispatch.buffer import Buffer
+from ..dispatch.circuits import Circuit
 from ..dispatch.dispatcher import Dispatcher
 from ..dispatch.slots import Slots
 from ..dispatch.suspects import Suspects
@@ -52,8 +53,13 @@ class HandlerEngine(Engine):
             host.loop, host.state, shutdown, clock.now, self._reporter.started
         )
         self._failures = RecentFailures()
+        for handler in (*plan.jobs.values(), *plan.consumers):
+            if (breaker := handler.breaker) and breaker.name not in services.circuits:
+                services.circuits[breaker.name] = Circuit(breaker, clock.now)
         dispatcher: Dispatcher = Dispatcher(
-            Admission(shutdown, services.cancelled, services.superseded, clock.now),
+            Admission(
+                shutdown, services.cancelled, services.superseded, services.circuits, clock.now
+            ),
             self._limiter,
             Executors(host, plan.middleware, self._active, shutdown),
             self._failures,
@@ -100,6 +106,7 @@ class HandlerEngine(Engine):
                 storage,
                 services.outage,
                 services.clock,
+                services.keyring,
                 self._background,
                 self._shutdown,
             )
@@ -121,6 +128,7 @@ class HandlerEngine(Engine):
             self._slots,
             self._suspects,
             self._limiter,
+            self._services.circuits,
             self._background,
             self._shutdown,
             self._services.clock.now,

@@ -1,6 +1,7 @@
 """Finds the handler for a message, or the reason that none is to run now."""
 
 from collections.abc import Callable, Container
+from typing import TYPE_CHECKING
 
 from ..._core import outcomes
 from ..._core.checks import did_you_mean
@@ -10,10 +11,13 @@ from ..._core.specs import HandlerSpec, Plan, QueueSpec
 from ..._core.sqs import TIME_SLACK
 from ..._telemetry.logs import one_line
 from ..._wire import attributes, envelope
-from ..._wire.envelope import Envelope
-from ..features import Features
+from ..._wire.envelope import ENCRYPTED, Envelope
+from ..features import Features, in_order
 from ..inflight import InFlight
 from . import attempts
+
+if TYPE_CHECKING:
+    from ..._wire.encryption import Keyring
 
 
 class Router:
@@ -26,13 +30,15 @@ class Router:
         cancelled: Container[str],
         superseded: Container[str],
         features: Features,
+        keyring: "Keyring | None",
         now: Callable[[], float],
         *,
         gives_up: bool,
     ) -> None:
         """With `gives_up`, it dead-letters a message that seems to kill its workers."""
-        self._jobs = plan.jobs
+        self._jobs = plan.by_any_name()
         self._features = features
+        self._keyring = keyring
         self._now = now
         self._gives_up = gives_up
         self._superseded = superseded
@@ -100,14 +106,26 @@ class Router:
         extras, now = job.extras, self._now()
         if extras.v > envelope.WITH_NEEDS:
             return unknown(held, f"The job has format {extras.v}, which needs a newer Suisha.", now)
-        needs = dict.fromkeys([*(held.handler.needs if held.handler else ()), *extras.needs])
-        features = list(map(self._features, needs))
-        if None in features:
-            lacking = one_line(list(needs)[features.index(None)], 100)
-            return unknown(held, f'The job needs "{lacking}": a store, or a newer Suisha.', now)
-        held.features = features
+        if extras.sealed and (outcome := self._decrypt(held, job, now)):
+            return outcome
+        if needs := {*extras.needs, *(held.handler.needs if held.handler else ())} - {ENCRYPTED}:
+            features = {name: self._features(name) for name in in_order(needs)}
+            if lacking := [name for name, feature in features.items() if not feature]:
+                what = one_line(lacking[0], 100)
+                return unknown(held, f'The job needs "{what}": a store, or a newer Suisha.', now)
+            held.features = list(features.values())
         if extras.due and (wait := extras.due.timestamp() - now) > TIME_SLACK:
             return Outcome(Kind.EARLY, wait)
+        return None
+
+    def _decrypt(self, held: InFlight, job: Envelope, now: float) -> Outcome | None:
+        from ..._wire.encryption import Keyring, UnknownKey
+
+        try:
+            held.job = (self._keyring or Keyring()).open(job)
+        except (UnknownKey, ArgumentError) as error:
+            held.handler = None  # Or its record would show it as having no arguments.
+            return unknown(held, error, now) if type(error) is UnknownKey else outcomes.dead(error)
         return None
 
     def _screen(self, held: InFlight, handler: HandlerSpec, receives: int) -> None:

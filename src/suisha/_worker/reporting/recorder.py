@@ -12,7 +12,7 @@ from ..._stores import entries, maintenance
 from ..._stores.entries import AttemptEntry, Detail, cut
 from ..._stores.protocol import Update
 from ..._stores.storage import Storage
-from ..._wire.envelope import moment
+from ..._wire.envelope import NEEDS_ATTRIBUTES, moment
 from ..call import Activity, Call
 from ..inflight import InFlight, Progress, RunReport
 
@@ -172,8 +172,10 @@ def _head(held: InFlight) -> str:
         head.unique, head.headers = job.extras.unique, job.extras.headers
         head.exact = job.extras.exact
         head.is_workflow = bool(held.handler and held.handler.driver)
-        head.altered = job.is_foreign or head.is_workflow or bool(delivery.attributes)
-        head.parent = job.extras.parent.place if job.extras.parent else None
+        has_attributes = delivery.attributes and delivery.attributes != NEEDS_ATTRIBUTES
+        head.altered = job.is_foreign or head.is_workflow or bool(has_attributes)
     if held.handler:
         head.show(held.arguments, held.handler.redact)
+    if job and job.suisha and job.suisha.needs:
+        head.note_needs(job.suisha)
     return entries.dump(head)

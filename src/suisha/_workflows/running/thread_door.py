@@ -10,18 +10,18 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
-from .._core import io
-from .._core.errors import describe
-from .._core.outcomes import CANCELLED, HAND_BACK, Outcome
-from .._core.retry import Reject
-from .._core.running import running
-from .._worker.call import Call
-from .._worker.context import Context
-from .._worker.execution.runner import Runner
-from .._worker.shutdown import Shutdown
-from . import messages
+from ..._core import io
+from ..._core.errors import describe
+from ..._core.outcomes import CANCELLED, HAND_BACK, Outcome
+from ..._core.retry import Reject
+from ..._core.running import running
+from ..._worker.call import Call
+from ..._worker.context import Context
+from ..._worker.execution.runner import Runner
+from ..._worker.shutdown import Shutdown
+from .. import messages
+from ..values import innermost
 from .door import Attempt, Door, Unwind
-from .values import innermost
 
 T = TypeVar("T")
 

@@ -6,8 +6,8 @@ from typing import Any, NoReturn, TypeVar
 
 from msgspec import Struct
 
-from .._core.outcomes import Outcome
-from .decisions import Pause
+from ..._core.outcomes import Outcome
+from ..decisions import Pause
 
 T = TypeVar("T")
 

@@ -8,25 +8,25 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from .._core import outcomes
-from .._core.errors import StepFailed
-from .._core.outcomes import HAND_BACK, Kind, Outcome
-from .._core.retry import Retry
-from .._stores import entries
-from .._telemetry.logs import users_traceback
-from .._wire.envelope import Parent
-from .._wire.values import codec
-from .._wire.values.results import Results
-from .._worker.execution.reports import to_save
-from .._worker.inflight import Saved
-from .._worker.reporting.reporter import label
-from . import messages, state
+from ..._core import outcomes
+from ..._core.errors import StepFailed
+from ..._core.outcomes import HAND_BACK, Kind, Outcome
+from ..._core.retry import Retry
+from ..._stores import entries
+from ..._telemetry.logs import users_traceback
+from ..._wire.envelope import Parent
+from ..._wire.values import codec
+from ..._wire.values.results import Results
+from ..._worker.execution.reports import to_save
+from ..._worker.inflight import Saved
+from ..._worker.reporting.reporter import label
+from .. import messages, state
+from ..history import Fault
+from ..state import Child, Entry, Sent, Slot, load
+from ..values import Signal, results_of
 from .door import Attempt, Stop
 from .fan_out import FanOut
-from .history import Fault
 from .run import Run, SignalTimeout
-from .state import Child, Entry, Sent, Slot, load
-from .values import Signal, results_of
 
 log = logging.getLogger("suisha")
 

@@ -6,19 +6,19 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
-from .._core.errors import BrokerError
-from .._core.outcomes import HAND_BACK, Kind, Outcome
-from .._stores.broadcasts import CANCEL, SUPERSEDED
-from .._stores.storage import UNIQUE_LIFE
-from .._stores.workflows import PAGE_BYTES, Item
-from .._wire.envelope import Parent, Round
-from .._worker.reporting.reporter import label
-from . import messages, rounds, state
-from .decisions import Pause
+from ..._core.errors import BrokerError
+from ..._core.outcomes import HAND_BACK, Kind, Outcome
+from ..._stores.broadcasts import CANCEL, SUPERSEDED
+from ..._stores.storage import UNIQUE_LIFE
+from ..._stores.workflows import PAGE_BYTES, Item
+from ..._wire.envelope import Parent, Round
+from ..._worker.reporting.reporter import label
+from .. import messages, rounds, state
+from ..decisions import Pause
+from ..history import Fault
+from ..state import MAX_CHILDREN, MAX_STATE, Child, Entry, Slot, dump, load
 from .door import Stop
-from .history import Fault
 from .run import Run
-from .state import MAX_CHILDREN, MAX_STATE, Child, Entry, Slot, dump, load
 
 _AT_ONCE = 500
 _AFTER_A_FAILED_SEND = 30

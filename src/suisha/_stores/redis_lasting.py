@@ -1,4 +1,4 @@
-"""The Redis store's role of keeping workflows. Each call runs workflows.lua."""
+"""The Redis store's roles whose data must last: workflows and documents. Each has its script."""
 
 import abc
 from collections.abc import Sequence
@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
+from .documents import Document, Put
 from .redis_url import RedisUrl
 from .workflows import Arrival, Change, Header, Page, Query, Receipt
 
@@ -15,8 +16,8 @@ if TYPE_CHECKING:
 _encode = msgspec.msgpack.Encoder().encode
 
 
-class RedisWorkflows(abc.ABC):
-    """The part of `RedisStore` that keeps workflows."""
+class RedisLasting(abc.ABC):
+    """The part of `RedisStore` that keeps them. Its writes wait for replicas, if the URL asks."""
 
     writes: int
     _url: RedisUrl
@@ -38,6 +39,42 @@ class RedisWorkflows(abc.ABC):
         ids = await self._on_workflows("due", set(), now, most)
         claimed = ids and await self._on_workflows("claim", set(ids), ids, now, until)
         return msgspec.convert(claimed, list[tuple[str, Header]])
+
+    async def workflow_lists(self, id: str) -> list[str]:
+        cursor, names = await self._on_workflows("lists", {id}, id, "0")
+        while cursor != "0":
+            cursor, more = await self._on_workflows("lists", {id}, id, cursor)
+            names += more
+        return list(set(names))
+
+    async def rewrite_items(self, id: str, name: str, start: int, values: Sequence[str]) -> None:
+        await self._on_workflows("rewrite", {id}, id, name, start, values)
+
+    async def read_documents(self, keys: Sequence[tuple[str, str]]) -> list[Document | None]:
+        found = await self._call(
+            "documents", [f"{kind}:item:{key}" for kind, key in keys], "read", keys
+        )
+        return [Document(*each) if each else None for each in found]
+
+    async def put_documents(self, puts: Sequence[Put]) -> list[bool]:
+        keys = [
+            f"{each.kind}:{end}" for each in puts for end in (f"item:{each.key}", "keys", "due")
+        ]
+        replicas = self._url.replicas
+        answers = await self._call("documents", list(set(keys)), "put", puts, replicas=replicas)
+        self.writes += 1
+        return list(answers)
+
+    async def list_documents(self, kind: str, after: str, most: int) -> list[Document]:
+        return await self._named(
+            kind, await self._call("documents", [f"{kind}:keys"], "list", kind, after, most)
+        )
+
+    async def claim_documents(
+        self, kind: str, now: float, until: float, most: int
+    ) -> list[Document]:
+        keys = await self._call("documents", [f"{kind}:due"], "claim", kind, now, until, most)
+        return await self._named(kind, keys)
 
     async def workflow_advice(self) -> list[str]:
         client, advice = await self._connected(), []
@@ -69,14 +106,24 @@ class RedisWorkflows(abc.ABC):
     async def _on_workflows(
         self, operation: str, ids: set[str], *arguments: object, replicas: int = 0
     ) -> Any:
-        client, start = await self._connected(), f"{self._prefix}workflows:"
-        keys = [f"{start}version", f"{start}due", *[f"{start}state:{id}" for id in ids]]
+        keys = ["due", *[f"state:{id}" for id in ids]]
+        return await self._call("workflows", keys, operation, *arguments, replicas=replicas)
+
+    async def _named(self, kind: str, keys: Sequence[str]) -> list[Document]:
+        found = await self.read_documents([(kind, key) for key in keys]) if keys else []
+        return [each for each in found if each]
+
+    async def _call(
+        self,
+        script: str,
+        keys: Sequence[str],
+        operation: str,
+        *arguments: object,
+        replicas: int = 0,
+    ) -> Any:
+        client, start = await self._connected(), f"{self._prefix}{script}:"
+        keys, given = [start + key for key in ("version", *keys)], _encode(arguments)
         reply = await client.script(
-            "workflows",
-            keys,
-            operation.encode(),
-            _encode(arguments),
-            timed=False,
-            replicas=replicas,
+            script, keys, operation.encode(), given, timed=False, replicas=replicas
         )
         return msgspec.msgpack.decode(reply)

@@ -11,20 +11,20 @@ from typing import Any, NoReturn, TypeVar
 
 from msgspec.structs import replace
 
-from .._core import io, outcomes, sqs
-from .._core.errors import StepFailed, StoreError, SuishaError, describe
-from .._core.outcomes import CANCELLED, DONE, HAND_BACK, REDUNDANT, Kind, Outcome
-from .._core.retry import Retry
-from .._stores.workflows import Item
-from .._telemetry.logs import one_line, span, users_traceback
-from .._worker.inflight import InFlight
-from .._worker.reporting.reporter import label
-from . import state
-from .decisions import Pause
+from ..._core import io, outcomes, sqs
+from ..._core.errors import StepFailed, StoreError, SuishaError, describe
+from ..._core.outcomes import CANCELLED, DONE, HAND_BACK, REDUNDANT, Kind, Outcome
+from ..._core.retry import Retry
+from ..._stores.workflows import Item
+from ..._telemetry.logs import one_line, span, users_traceback
+from ..._worker.inflight import InFlight
+from ..._worker.reporting.reporter import label
+from .. import state
+from ..decisions import Pause
+from ..history import Fault, History
+from ..lease import Lease, LeaseLost
+from ..state import LOG, Entry
 from .door import Door, Stop, Unwind
-from .history import Fault, History
-from .lease import Lease, LeaseLost
-from .state import LOG, Entry
 
 log = logging.getLogger("suisha")
 

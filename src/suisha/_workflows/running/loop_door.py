@@ -9,13 +9,13 @@ import math
 from collections.abc import Awaitable, Coroutine
 from typing import Any, NoReturn, TypeVar
 
-from .._core import io
-from .._worker.call import Call
-from .._worker.execution.runner import Runner
-from .._worker.shutdown import Shutdown
+from ..._core import io
+from ..._worker.call import Call
+from ..._worker.execution.runner import Runner
+from ..._worker.shutdown import Shutdown
+from ..values import is_async
 from .door import Attempt, Unwind
 from .thread_door import WorkersDoor
-from .values import is_async
 
 T = TypeVar("T")
 

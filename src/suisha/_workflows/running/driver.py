@@ -4,13 +4,13 @@ import asyncio
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
-from .._core.outcomes import HAND_BACK, Outcome, dead
-from .._worker.call import Call, Result
-from .._worker.execution import spans
-from .._worker.execution.active import ActiveCalls
-from .._worker.execution.runner import Runner
-from .._worker.shutdown import Shutdown
-from .feature import Runs
+from ..._core.outcomes import HAND_BACK, Outcome, dead
+from ..._worker.call import Call, Result
+from ..._worker.execution import spans
+from ..._worker.execution.active import ActiveCalls
+from ..._worker.execution.runner import Runner
+from ..._worker.shutdown import Shutdown
+from ..feature import Runs
 from .loop_door import LoopDoor
 from .run import Run
 from .thread_door import ThreadDoor, WorkersDoor

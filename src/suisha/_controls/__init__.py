@@ -1,0 +1,1 @@
+"""Controls over when a job runs, each a part beside the run loop."""

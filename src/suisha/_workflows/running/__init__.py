@@ -1,0 +1,1 @@
+"""One run of a workflow's function, on the handler's side."""
