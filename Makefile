@@ -1,6 +1,6 @@
 PYTHON ?= python3
 VENV ?= .venv
-BENCH ?= release peers producers costs promptness embedded fifo stream start_up store dashboard memory celery_app outbox workflows
+BENCH ?= release peers producers costs promptness embedded fifo stream start_up store dashboard memory celery_app outbox workflows controls
 LOWEST := $(VENV)-lowest
 # Between them, these tests use every dependency. They need the packages below.
 LOWEST_TESTS ?= tests/app tests/core tests/transport tests/wire tests/cli/test_commands.py \
@@ -11,7 +11,7 @@ LOWEST_TESTS ?= tests/app tests/core tests/transport tests/wire tests/cli/test_c
 	tests/worker/test_jobs.py tests/worker/test_large_payloads.py \
 	tests/admin/test_alerts.py::test_a_messages_text_pings_no_one_adds_no_header_and_stays_redacted \
 	tests/cli/test_processes.py::test_reload_picks_up_a_change_even_after_a_broken_one \
-	tests/celery_apps tests/outbox/test_sqlalchemy.py \
+	tests/celery_apps tests/outbox/test_sqlalchemy.py tests/controls/test_encryption.py \
 	--deselect tests/celery_apps/test_worker.py::test_sentry_and_opentelemetry_see_the_tasks \
 	tests/django/test_django.py::test_the_projects_own_tests
 LOWEST_PACKAGES := aiomysql aiosmtpd aiosqlite alembic asyncpg pymysql amazon-sqs-extended-client attrs boto3 flask flask-cors freezegun \
@@ -58,6 +58,7 @@ soak: $(VENV)/.development redis postgres mariadb
 	PYTHONPATH=tools $(BIN)/python -m flowsim $(SEED)
 	PYTHONPATH=tools $(BIN)/python -m soak $(SEED)
 	PYTHONPATH=tools $(BIN)/python -m outboxsoak $(SEED)
+	PYTHONPATH=tools $(BIN)/python -m debouncesoak $(SEED)
 	PYTHONPATH=tools $(BIN)/python -m celeryfleet $(SEED)
 
 # CONFORMANCE takes --worker celery or suisha, --pool threads, and -k as in pytest.

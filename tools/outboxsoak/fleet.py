@@ -1,6 +1,5 @@
 """The campaign's processes: committers, a straggler and relays. One that is killed is replaced."""
 
-import os
 import signal
 import subprocess
 from collections.abc import Mapping
@@ -32,9 +31,6 @@ _COMMANDS = {
 class Fleet(soak.fleet.Fleet):
     def __init__(self, folder: Path, variables: Mapping[str, str]) -> None:
         super().__init__(folder, variables)
-        if inherited := variables.get("PYTHONPATH"):
-            paths = map(os.path.abspath, inherited.split(os.pathsep))
-            self._variables["PYTHONPATH"] += os.pathsep + os.pathsep.join(paths)
         self._running: dict[str, subprocess.Popen[bytes]] = {}
 
     def replenish(self) -> None:

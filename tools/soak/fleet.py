@@ -13,7 +13,9 @@ _WORKER = ("suisha", "worker", "soak.jobs:app", "--concurrency", "40", "--grace"
 class Fleet:
     def __init__(self, folder: Path, variables: Mapping[str, str]) -> None:
         self._folder = folder
-        self._variables = {**variables, "PYTHONPATH": os.fspath(Path(__file__).parents[1])}
+        paths = [Path(__file__).parents[1], *variables.get("PYTHONPATH", "").split(os.pathsep)]
+        path = os.pathsep.join(os.path.abspath(each) for each in paths if each)
+        self._variables = {**variables, "PYTHONPATH": path}
         self._started: list[subprocess.Popen[bytes]] = []
         self.workers: list[subprocess.Popen[bytes]] = []
 

@@ -1,0 +1,1 @@
+"""Kills workers and callers, and checks that every debounced call is followed by a run."""

@@ -1,0 +1,88 @@
+"""One campaign: three workers and two callers, of which one is killed every second or so."""
+
+import contextlib
+import itertools
+import os
+import random
+import socket
+import time
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from postgreslab import Postgres
+from redislab import Redis
+from soak.fleet import Fleet
+from sqslab import Lab
+
+from . import audit
+
+STORES = ("redis", "sqlite", "postgresql")
+_WORKER = ("suisha", "worker", "debouncesoak.jobs:app", "--concurrency", "20")
+_ROLES = ("worker", "worker", "worker", "caller", "caller")
+_PATIENCE = 240
+
+
+class Campaign(NamedTuple):
+    store: str
+    seconds: float
+    seed: int = 1
+    sabotage: str = ""
+
+    def run(self, folder: Path) -> tuple[dict[str, list[str]], dict[str, int]]:
+        """Returns the faults, and how often each thing happened."""
+        with Lab() as lab, _started(self.store, folder) as url:
+            lab.create("default", dead_letters="default-dead")
+            ends_at = time.monotonic() + self.seconds
+            with Fleet(folder, self._variables(lab, url, ends_at)) as fleet:
+                kills = self._rage(fleet, ends_at)
+                if not lab.wait_empty("default", _PATIENCE):
+                    raise RuntimeError(f"The queue did not empty. See {folder}")
+        notes = audit.read(folder)
+        return audit.judge(notes), audit.tally(notes) | kills
+
+    def _rage(self, fleet: Fleet, ends_at: float) -> dict[str, int]:
+        chance, numbers = random.Random(self.seed), itertools.count()
+
+        def start(role: str):
+            command = _WORKER if role == "worker" else ("debouncesoak.jobs", next(numbers))
+            return fleet.start(*command)
+
+        running, kills = list(map(start, _ROLES)), Counter[str]()
+        while time.monotonic() < ends_at:
+            for victim in chance.sample(range(len(_ROLES)), len(_ROLES)):
+                time.sleep(chance.uniform(0.5, 2))
+                if time.monotonic() > ends_at:
+                    break
+                running[victim].kill()
+                running[victim].wait()
+                running[victim] = start(_ROLES[victim])
+                kills[f"{_ROLES[victim]}s killed"] += 1
+        for role, process in zip(_ROLES, running, strict=True):
+            if role == "caller" and process.wait(_PATIENCE):
+                raise RuntimeError("A caller broke.")
+        return dict(kills)
+
+    def _variables(self, lab: Lab, store: str, ends_at: float) -> dict[str, str]:
+        ours = {"SEED": self.seed, "ENDS_AT": ends_at, "SABOTAGE": self.sabotage}
+        return {
+            **{k: v for k, v in os.environ.items() if not k.startswith(("AWS_", "SUISHA_"))},
+            **lab.env,
+            "AWS_CONFIG_FILE": os.devnull,
+            "NO_PROXY": "*",
+            "SUISHA_BROKER": "sqs",
+            "SUISHA_STORE": store,
+            **{f"SOAK_{name}": str(value) for name, value in ours.items()},
+        }
+
+
+@contextlib.contextmanager
+def _started(store: str, folder: Path) -> Iterator[str]:
+    if store == "sqlite":
+        yield f"local:{folder}/store"
+        return
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        port = listener.getsockname()[1]
+    with Redis() if store == "redis" else Postgres(port, quiet=True) as server:
+        yield server.url
