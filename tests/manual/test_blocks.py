@@ -7,6 +7,7 @@ import threading
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from types import SimpleNamespace
+from uuid import uuid4
 
 import pytest
 import sqlalchemy
@@ -127,6 +128,18 @@ def test_store(page, local):
         page["sync_contact"].enqueue("acme", 1)
         h.advance(7 * 86_400)
         assert h.run().success == 1 + 5
+    page.run(report=local.job(name="report")(lambda customer: None))
+    assert [each.name for each in local.admin.stored_schedules()] == ["report-42"]
+
+
+def test_controls(page, h):
+    page.run(deadline=h.now + timedelta(minutes=1))
+    page.run()
+    page.run(uuid4=uuid4)
+    for _ in range(3):
+        page.run()
+    assert h.run().success == 3
+    assert page["reindex"].handle(page["job_id"]).status() == "success"
 
 
 def test_workflows(page, local, h):
