@@ -64,3 +64,5 @@ if __name__ == "__main__":
             runner.run(work())
         else:
             flows.time_loads(lambda *load: runner.run(client(*load)))
+            sys.stdout.flush()
+            os._exit(0)  # The SDK's native threads can crash an orderly exit.
