@@ -1,7 +1,6 @@
 """Jobs, as the code that enqueues them sees them."""
 
 import asyncio
-import copy
 import functools
 from collections.abc import Callable, Collection, Mapping, Sequence
 from datetime import datetime
@@ -92,7 +91,8 @@ class Sendable:
 
         With `transaction`, the job is a row of that transaction, and is sent once that commits.
         """
-        twin = copy.copy(self)
+        twin = object.__new__(type(self))  # `copy.copy` would take as long as all the rest.
+        twin.__dict__ = self.__dict__.copy()
         twin._has_options = True
         twin._options = self._options.changed(
             delay=delay,

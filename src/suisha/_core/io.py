@@ -134,6 +134,20 @@ def wait(future: Future[T]) -> T:
     return future.result()
 
 
+def block(coroutine: Coroutine[Any, Any, T]) -> T:
+    """Is a cheaper `wait(submit(coroutine))`, for a thread that is never interrupted."""
+    ended, tasks = threading.Lock(), list[asyncio.Task[T]]()
+
+    def start() -> None:
+        tasks.append(asyncio.ensure_future(coroutine))
+        tasks[0].add_done_callback(lambda _: ended.release())
+
+    ended.acquire()
+    call(start)
+    ended.acquire()
+    return tasks[0].result()
+
+
 def run(coroutine: Coroutine[Any, Any, T]) -> T:
     """Run a coroutine on the I/O thread, and wait for its result.
 

@@ -124,7 +124,7 @@ class WorkersDoor(Door):
 
 class ThreadDoor(WorkersDoor):
     async def io(self, work: Coroutine[Any, Any, T]) -> T:
-        return io.wait(io.submit(work))
+        return io.block(work)
 
     async def call(self, attempt: Attempt) -> object:
         return self._call_here(attempt)
