@@ -1,5 +1,6 @@
 """`suisha worker` runs this. As a program it times loads, or a wake, or puts workflows to sleep."""
 
+import asyncio
 import sys
 import time
 from datetime import timedelta
@@ -45,10 +46,15 @@ def result_of(handle, began: float):
     return handle.result()
 
 
+async def results_of(handles) -> list[int]:
+    return await asyncio.gather(*[each.aresult() for each in handles])
+
+
 def client(kind: str, seeds: range, size: int) -> list[int]:
     began, workflow = time.perf_counter(), WORKFLOWS[kind]
     sent = app.enqueue_many(workflow.prepare(seed, size) for seed in seeds)
-    return [result_of(workflow.handle(each.id), began) for each in sent]
+    last = result_of(sent.pop(), began)
+    return [*(asyncio.run(results_of(sent)) if sent else ()), last]
 
 
 def time_wake(kind: str, size: int) -> None:
