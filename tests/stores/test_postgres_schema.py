@@ -184,3 +184,13 @@ def test_doctor_names_a_crowded_server_and_an_old_transaction(postgres, monkeypa
         advice = " ".join(store_of(App(broker="local")).advice())
     assert "of its 100 connections are in use" in advice
     assert "A transaction has been open" in advice
+
+
+@pytest.mark.parametrize(("name", "why"), [("public", "everyone's"), ("shop", "table orders")])
+def test_a_schema_that_is_not_its_own_is_refused(postgres, name, why):
+    postgres.ask("CREATE SCHEMA shop; CREATE TABLE shop.orders ()")
+    try:
+        with pytest.raises(StoreError, match=f"needs a schema of its own, and {name} .*{why}"):
+            App(broker="local", store=f"{postgres.url}?schema={name}").admin.counts()
+    finally:
+        postgres.ask("DROP SCHEMA shop CASCADE")
