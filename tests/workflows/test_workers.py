@@ -306,6 +306,7 @@ def test_a_worker_that_has_no_store_lets_a_workflow_wait(lab, redis, caplog):
     assert depth(bare) == 1
 
 
+@pytest.mark.slow
 def test_the_command_line_shows_and_signals(project):
     project.write("""
         reviewed = suisha.Signal("reviewed", dict[str, bool])
