@@ -13,7 +13,7 @@ from suisha._core import sqs as shapes
 from tests.support import on_io, wait_for
 
 ON_SQS = ["send", "receive", "renewal", "delay", "FIFO order", "dead letter", "redrive", "queues"]
-IN_STORE = ["records", "permits", "marks", "broadcasts", "workflows"]
+IN_STORE = ["records", "permits", "marks", "broadcasts", "documents", "workflows"]
 
 
 def examined(app):
@@ -138,7 +138,7 @@ def test_an_interrupt_leaves_no_queue(lab, project, sqs, number, during):
 def test_the_embedded_broker_is_refused_by_name_and_its_store_is_tried(local):
     found = examined(local)
     assert "--broker sqs" in problems(found).pop("queues")
-    assert [found[subject].level for subject in IN_STORE[:-1]] == ["ok"] * 4
+    assert [found[subject].level for subject in IN_STORE[:-1]] == ["ok"] * 5
     assert "workflows" not in found
 
 
@@ -147,4 +147,4 @@ def test_a_store_that_takes_no_writes_is_a_problem(lab, redis):
     store = StoreTrial(App()._wiring.storage(""))
     found = on_io(checks.run(store.checks(has_workflows=True)))
     failed = [each.subject for each in found if each.level == "problem"]
-    assert failed == ["live records", "live permits", "live workflows"]
+    assert failed == ["live records", "live permits", "live documents", "live workflows"]

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from ..._stores import entries
+from ..._stores.documents import Put
 from ..._stores.protocol import NEVER, Need, Update
 from ..._stores.storage import Storage
 from ..._stores.workflows import Arrival, Change, Query, Store
@@ -28,6 +29,7 @@ class StoreTrial:
         return {
             ("records",): self._records(),
             ("permits", "marks", "broadcasts"): self._coordination(),
+            ("documents",): self._documents(),
             **({("workflows",): self._workflows()} if has_workflows else {}),
         }
 
@@ -60,6 +62,15 @@ class StoreTrial:
         await self._ask(lambda store: store.post([(key, _LIFE)]))
         expect(await self._ask(lambda store: store.posted([key])) == [True], "It was not kept.")
         yield "A broadcast was posted and read."
+
+    async def _documents(self) -> Steps:
+        key = self._key
+        puts = [Put(_NAME, key, "", version, version, life=_LIFE) for version in "ab"]
+        applied = await self._ask(lambda store: store.put_documents(puts))
+        [found] = await self._ask(lambda store: store.read_documents([(_NAME, key)]))
+        expect(applied == [True, False], "Two writes of one document did not have one winner.")
+        expect(found and found.value == "a", "A document was not read back as it was written.")
+        yield "A document, as of a schedule or a debounced job, took one of two rival writes."
 
     async def _workflows(self) -> Steps:
         """It is never due, so no sweep finds it."""
