@@ -1,3 +1,6 @@
+import sys
+import types
+
 import pytest
 
 
@@ -44,3 +47,9 @@ def test_neither_library_is_imported_for_a_program_that_has_not(project):
     """)
     project.run("jobs.py", SUISHA_BROKER="local")
     assert project.notes() == [[1, []]]
+
+
+def test_a_structlog_too_old_to_have_context_variables_fails_no_job(local, monkeypatch):
+    monkeypatch.setitem(sys.modules, "structlog", types.ModuleType("structlog"))
+    local.job(name="job")(lambda: None).enqueue()
+    assert local.drain().success == 1

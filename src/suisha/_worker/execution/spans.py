@@ -26,7 +26,10 @@ def around_workflow(context: Context) -> ExitStack:
 
 
 def _watchers() -> list[Wrapper]:
-    return [each for each in (_STRUCTLOG, _SENTRY) if sys.modules.get(each.name)]
+    """An old structlog is left alone, since it cannot unbind what a run has bound."""
+    variables = getattr(sys.modules.get("structlog"), "contextvars", None)
+    found = [_STRUCTLOG] if hasattr(variables, "reset_contextvars") else []
+    return [*found, _SENTRY] if sys.modules.get("sentry_sdk") else found
 
 
 def _bind_fields(context: Context) -> ExitStack:
