@@ -161,6 +161,7 @@ def test_redacted_values_are_nowhere_in_an_event(lab, project, sentry, executor)
         def pay(user: int, api_token: str, card: Card):
             header, nested = f"Bearer {{api_token}}", {{"all": [{{"cvv": card.cvv}}]}}
             logging.getLogger("shop").warning("Using %s", api_token)
+            sentry_sdk.set_extra("event_id", api_token)
             sentry_sdk.set_extra("sent", Exception(api_token))
             sentry_sdk.set_extra("circle", circle())
             sentry_sdk.set_context("call", {{api_token: 1}})

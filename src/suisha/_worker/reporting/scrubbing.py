@@ -13,9 +13,11 @@ from ..inflight import InFlight
 
 _USERS_OWN = {"contexts", "data", "extra", "params", "tags", "user", "vars"}
 """Under these keys the program chooses the names, which may be those of redacted arguments."""
-_SENTRYS_OWN = {
-    "event_id", "trace_id", "span_id", "parent_span_id", "dynamic_sampling_context", "level",
-    "type", "platform", "release", "environment", "sdk", "modules", "transaction_info",
+_OF_A_TRACE = {"trace_id", "span_id", "parent_span_id", "dynamic_sampling_context"}
+"""Sentry keeps these among the program's own contexts."""
+_SENTRYS_OWN = _OF_A_TRACE | {
+    "event_id", "level", "type", "platform", "release", "environment", "sdk", "modules",
+    "transaction_info",
 }  # fmt: skip
 """A secret such as 1234 may occur in these by chance, and Sentry would refuse them if altered."""
 _FIELD_IN_A_REPR = re.compile(r"""(?<![\w-])([\w-]++)(?:=|['"]:)""")
@@ -64,7 +66,7 @@ class Scrubber:
     def _entry(
         self, key: Any, value: Any, is_users: bool, within: tuple[int, ...]
     ) -> tuple[Any, Any]:
-        if key in _SENTRYS_OWN and (not is_users or str(key).endswith(("_id", "_context"))):
+        if key in (_OF_A_TRACE if is_users else _SENTRYS_OWN):
             return key, value
         if not is_users:
             return key, self._clean(value, key in _USERS_OWN, within)
