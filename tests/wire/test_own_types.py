@@ -345,3 +345,43 @@ def test_a_decorator_may_still_supply_a_path(local):
         handle = copy.enqueue(Path("a"))
         h.run()
         assert handle.result() == Path("tmp/a")
+
+
+@dataclass
+class Card:
+    number: str
+    issuer: "OnlyForTypeCheckers" = None  # noqa: F821
+
+
+@pytest.fixture
+def shop(tmp_path):
+    codec = (lambda card: f"card {card.number}", lambda text: Card(text.removeprefix("card ")))
+    return App(broker=f"local:{tmp_path}", codecs={Card: codec})
+
+
+def test_the_types_of_such_a_classs_fields_need_not_be_found(shop):
+    got = []
+
+    @shop.job(redact=["token"])
+    def renew(card: Card, token: str) -> Card:
+        return card
+
+    @shop.consumer("cards")
+    def consume(card: Card):
+        got.append(card)
+
+    with harness(shop) as h:
+        handle = renew.enqueue(Card("4111"), "secret")
+        shop.queue("cards").send(Card("4222"))
+        h.run()
+        assert (handle.result(), got) == (Card("4111"), [Card("4222")])
+
+
+def test_a_redacted_field_hides_whatever_holds_its_class(shop):
+    @shop.job(redact=["number"])
+    def pay(cards: list[Card], user: int): ...
+
+    with harness(shop) as h:
+        handle = pay.enqueue([Card("4111")], 7)
+        h.run()
+        assert shop.admin.job(handle.id).arguments == {"cards": "[redacted]", "user": 7}

@@ -1,11 +1,11 @@
 """Reads type annotations."""
 
+import contextlib
 import dataclasses
 import inspect
 import sys
 import typing
 from collections.abc import Callable, Container, Iterator
-from contextlib import contextmanager
 from types import SimpleNamespace
 from typing import Any
 
@@ -21,7 +21,7 @@ class NotDefinedYet(ConfigError):
     error, because the class may be defined further down its module."""
 
 
-@contextmanager
+@contextlib.contextmanager
 def explained(
     where: str, function: Callable[..., Any], parameter: inspect.Parameter
 ) -> Iterator[Any]:
@@ -103,15 +103,30 @@ def field_types(part: Any) -> dict[str, Any]:
     return {n: hint for n, hint in hints.items() if typing.get_origin(hint) is not typing.ClassVar}
 
 
-def aliases(annotation: Any, holder: str) -> list[set[str]]:
+def field_names(annotation: Any, closed: Container[Any]) -> list[str]:
+    """Returns the fields at any depth. A `closed` class may be any class, so its types need not be
+    found."""
+    names: list[str] = []
+    for part in parts(annotation, closed):
+        if part not in closed:
+            names += field_types(part)
+            continue
+        names += [name for base in part.__mro__ for name in getattr(base, "__annotations__", ())]
+        with contextlib.suppress(NameError):
+            names += [name for inner in parts(part) for name in field_types(inner)]
+    return names
+
+
+def aliases(annotation: Any, holder: str, closed: Container[Any]) -> list[set[str]]:
     """Returns sets of names by which one and the same value may be found in JSON.
 
-    A named tuple travels as an array, so its fields go by the name of whatever holds it.
+    A named tuple travels as an array, and a `closed` class in whatever form its codec gives it. So
+    their fields go by the name of whatever holds them.
     """
-    found: list[set[Any]] = [{name, holder} for name in _keyless_fields(annotation)]
-    for part in parts(annotation):
+    found: list[set[Any]] = [{name, holder} for name in _keyless_fields(annotation, closed)]
+    for part in (each for each in parts(annotation, closed) if each not in closed):
         for field_name, hint in field_types(part).items():
-            found += [{name, field_name} for name in _keyless_fields(hint)]
+            found += [{name, field_name} for name in _keyless_fields(hint, closed)]
         if is_model(part):
             for name, field in part.__pydantic_fields__.items():
                 read_as = getattr(field.validation_alias, "choices", [field.validation_alias])
@@ -122,16 +137,17 @@ def aliases(annotation: Any, holder: str) -> list[set[str]]:
     return [names for each in found if len(names := {n for n in each if isinstance(n, str)}) > 1]
 
 
-def _keyless_fields(annotation: Any) -> list[str]:
-    """Returns the fields of the array-like classes in the annotation. It does not look inside
-    classes that are written with keys."""
+def _keyless_fields(annotation: Any, closed: Container[Any]) -> list[str]:
+    """Returns the fields of the array-like and `closed` classes in the annotation. It does not look
+    inside classes that are written with keys."""
     if not isinstance(annotation, type) or typing.get_origin(annotation):
         inside = [typing.get_origin(annotation), *typing.get_args(annotation)]
-        return [name for part in inside if part is not None for name in _keyless_fields(part)]
+        return [
+            name for part in inside if part is not None for name in _keyless_fields(part, closed)
+        ]
     is_array = getattr(getattr(annotation, "__struct_config__", None), "array_like", False)
-    if not (is_array or hasattr(annotation, "_fields")):
-        return []
-    return [name for part in parts(annotation) for name in field_types(part)]
+    is_keyless = is_array or hasattr(annotation, "_fields") or annotation in closed
+    return field_names(annotation, closed) if is_keyless else []
 
 
 def is_path(part: Any) -> bool:

@@ -2,7 +2,7 @@
 
 import contextlib
 import inspect
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any
 
@@ -208,18 +208,21 @@ class Arguments:
             return sorted(self._signature.required)
         return sorted(required(self._function) & self._declared_to_travel().keys())
 
-    def check_redacted(self, names: Iterable[str]) -> None:
+    def check_redacted(self, names: Collection[str]) -> None:
         """Checks that each name is a parameter or a field inside one, since a misspelt name would
         hide nothing."""
+        kinds = self._signature.types.values() if "_signature" in vars(self) else ()
+        fields = (name for kind in kinds for name in annotations.field_names(kind, self._own or ()))
+        known = {*self._declared, *fields} if names else ()
         for name in names:
-            if name not in self._declared and (hint := did_you_mean(name, self._declared)):
+            if name not in known and (hint := did_you_mean(name, self._declared)):
                 raise ConfigError(f'Job "{self._job}" has no argument "{name}" to redact.{hint}')
 
     def aliases(self) -> list[set[str]]:
         return [
             names
             for name, each in self._signature.types.items()
-            for names in annotations.aliases(each, name)
+            for names in annotations.aliases(each, name, self._own or ())
         ]
 
     def _declared_to_travel(self) -> Mapping[str, inspect.Parameter]:

@@ -95,7 +95,7 @@ class Parameter:
                     raise ConfigError("A batch is a list: write list[T] or list[Message[T]].")
             inner = _inside(annotation, (Message,))
             value_type = annotation if inner is None else inner
-            self._aliases = annotations.aliases(value_type, WHOLE_BODY)
+            self._aliases = annotations.aliases(value_type, WHOLE_BODY, self._own or ())
             return bodies.reader(value_type, self._own), inner is not None
 
 

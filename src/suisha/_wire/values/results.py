@@ -66,7 +66,7 @@ class Results:
         return restored(self._codec.decode(json), notes, self._rebuild)
 
     def aliases(self) -> list[set[str]]:
-        return annotations.aliases(self._annotation, WHOLE_RESULT)
+        return annotations.aliases(self._annotation, WHOLE_RESULT, self._own or ())
 
     def _decode(self, json: str) -> Any:
         with contextlib.suppress(*BAD_VALUE):
@@ -91,7 +91,8 @@ class Results:
         return value
 
     def _classes(self) -> dict[str, type]:
-        found = list(filter(annotations.is_record, annotations.parts(self._annotation)))
+        parts = annotations.parts(self._annotation, self._own or ())
+        found = list(filter(annotations.is_record, parts))
         for each in found:
             found += [subclass for subclass in type.__subclasses__(each) if subclass not in found]
         return {_name_of(each): each for each in found}
@@ -109,7 +110,8 @@ class Results:
             contextlib.suppress(*BAD_VALUE),
             annotations.explained("", self._function, parameter) as annotation,
         ):
-            list(annotations.parts(annotation))  # Its fields' types must be found too.
+            # Its fields' types must be found too.
+            list(annotations.parts(annotation, self._own or ()))
             return annotation
         return Any
 
