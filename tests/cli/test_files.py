@@ -6,6 +6,7 @@ import itertools
 import json
 from datetime import date, datetime, time
 from decimal import Decimal
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import pydantic
@@ -144,6 +145,7 @@ def test_what_is_ambiguous_or_broken_is_named_and_nothing_is_sent(invoices, comp
         (float, "-.5", -0.5),
         (float, "1.234", 1.234),
         (Decimal, "1.990E+01", Decimal("19.9")),
+        (pydantic.condecimal(gt=0), "12345678901234567.10", Decimal("12345678901234567.10")),
         (bool, "No", False),
         (bool, "1", True),
         (str, "007", "007"),
@@ -174,6 +176,7 @@ def test_a_cell_is_converted_by_its_type(cell, kind, written, value):
         (int, "1.000", "decimals or thousands"),
         (int, "1 000", "thousands separator"),
         (int, "", "the cell is empty"),
+        (Path, "", "the cell is empty"),
         (pydantic.PositiveInt, "1.2E+11", "scientific notation"),
         (str, "1,2E+11", "scientific notation"),
         (Any, "1.2E+11", "scientific notation"),
@@ -196,6 +199,48 @@ def test_an_error_does_not_quote_a_redacted_cell(cell):
     refusal = cell(Plan, "hunter2", redact=["value"])
     assert "does not fit its type" in refusal
     assert "hunter2" not in refusal
+
+
+def test_nor_a_cell_that_has_a_redacted_field(cell):
+    refusal = cell(dict[str, int], '"{""api_token"": ""hunter2""}"', redact=["api_token"])
+    assert "does not fit its type" in refusal
+    assert "hunter2" not in refusal
+
+
+class NoPhoneNumber(Exception): ...
+
+
+def phone_number(text):
+    if not str(text).startswith("+"):
+        raise NoPhoneNumber(f"{text} needs a country code")
+    return text
+
+
+Phone = Annotated[str, pydantic.BeforeValidator(phone_number)]
+
+
+def test_a_type_may_refuse_what_it_is_tried_with_by_any_error(cell):
+    assert cell(Phone, "+4930123") == ["+4930123"]
+
+
+def test_such_an_error_is_told_with_its_cell(cell):
+    refusal = cell(Phone, "30123")
+    assert refusal.startswith('Row 2, column "value": "30123" does not fit')
+    assert "NoPhoneNumber: 30123 needs a country code" in refusal
+
+
+def test_or_with_its_item_and_without_a_redacted_value(send):
+    def call(phone: Phone): ...
+
+    refusal = send(call, '[{"phone": "30123"}]', redact=["phone"])
+    assert refusal.startswith("Item 1: ")
+    assert "NoPhoneNumber: [redacted] needs" in refusal
+
+
+def test_a_lone_cell_that_equals_its_heading_is_not_dropped(send):
+    def define(word: str): ...
+
+    assert 'Row 3, column "word": the cell is the same' in send(define, "word\nwool\nword\n")
 
 
 ITEMS = [

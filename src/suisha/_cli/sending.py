@@ -12,8 +12,9 @@ from .._app.job import Job
 from .._app.sending import PreparedJob
 from .._core import sqs
 from .._core.checks import did_you_mean
-from .._core.errors import ArgumentError
+from .._core.errors import ArgumentError, SuishaError, describe
 from .._wire import lines as json_lines
+from .._wire import redaction
 from . import loading, progress
 from .options import AppOption, Broker
 
@@ -125,7 +126,13 @@ def _prepared(job: Job[..., Any], payload: str) -> PreparedJob:
     """Prepare one call, and check its size now so that it cannot fail after others were sent."""
     if not payload.startswith("{"):
         raise ArgumentError("It must be one JSON object, of the job's arguments by name.")
-    call: Any = job._arguments.bind(payload)[0]
+    try:
+        call: Any = job._arguments.bind(payload)[0]
+    except Exception as error:  # A codec or a validator may raise anything.
+        why = str(error) if isinstance(error, SuishaError) else describe(error)
+        if job._redact:
+            why = redaction.redact(payload, job._redact).scrub_pieces(why)
+        raise ArgumentError(why) from None
     prepared = job.prepare(*call.args, **call.keywords)
     job._wiring.runtime.get().producer.check(prepared._submission())
     return prepared

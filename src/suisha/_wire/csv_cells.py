@@ -1,12 +1,13 @@
 """Converts a spreadsheet's cell by its parameter's type, and refuses one that is ambiguous."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from datetime import date
 from decimal import Decimal
 
 import msgspec
 
+from .._core.errors import describe
 from .._telemetry.logs import one_line
 from . import redaction
 from .values import codec
@@ -19,6 +20,7 @@ _TRUTH = {"yes": "true", "y": "true", "1": "true", "no": "false", "n": "false", 
 _NUMBER = re.compile(r"(?:\+|(-))?(?=\.?[0-9])([0-9]*)(?:\.([0-9]*))?")
 _YEAR_FIRST = re.compile(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)(?:[ T](.+))?")
 _CLOCK = re.compile(r"(\d\d?):(\d\d)(:\d\d(?:\.\d+)?)? ?(Z|[+-]\d\d:?\d\d)?")
+_WORD = re.compile(r"[\w-]+")
 _TEXT_FORMULA = re.compile(r'="([^"]*)"')
 
 _FAILED_FORMULA = re.compile(r"#(N/A|NAME\?|(DIV/0|NULL|NUM|REF|SPILL|VALUE|ERROR)!)")
@@ -38,12 +40,14 @@ _LOST_DIGITS = (
 class Column:
     """The cells of one parameter."""
 
-    def __init__(self, name: str, arguments: Arguments, delimiter: str, is_secret: bool) -> None:
+    def __init__(
+        self, name: str, arguments: Arguments, delimiter: str, redact: Collection[str]
+    ) -> None:
         self.name = name
         self._arguments = arguments
         self._decode = arguments.codec_of(name).decode
         self._is_needed = name in arguments.needed()
-        self._is_secret = is_secret
+        self._is_redacted = redaction.matcher(redact)
         self._takes_text = isinstance(self._value_of(b'"1.2E+11"'), str)
         # Spreadsheets write semicolons where a comma marks decimals, and a point thousands.
         self._may_group_by_point = delimiter == ";"
@@ -70,15 +74,16 @@ class Column:
     def _empty(self) -> bytes | None:
         if not self._is_needed:
             return None
-        for json in (b"null", b'""'):
-            if self._value_of(json) is not _MISFIT:
-                return json
+        if self._value_of(b"null") is not _MISFIT:
+            return b"null"
+        if isinstance(self._value_of(b'""'), str | bytes):  # An empty path would be ".".
+            return b'""'
         raise ValueError("the cell is empty, and the argument has no default. Fill it in")
 
     def _value_of(self, json: bytes) -> object:
         try:
             return self._decode(json)
-        except codec.BAD_VALUE:
+        except Exception:  # A codec or a validator may raise anything.
             return _MISFIT
 
     def _doubt(self, cell: str, value: object) -> str:
@@ -124,12 +129,17 @@ class Column:
             json = msgspec.json.encode(cell)
         try:
             self._decode(json)
-        except codec.BAD_VALUE as error:
-            return redaction.MASK if self._is_secret else codec.explain(error)
+        except Exception as error:
+            why = codec.explain(error) if isinstance(error, codec.BAD_VALUE) else describe(error)
+            return redaction.MASK if self._is_secret(cell) else why
         return "write it without the quotes inside the cell"
 
     def _refusal(self, cell: str, why: str) -> ValueError:
-        return ValueError(f"{'the value' if self._is_secret else quoted(cell)} {why}")
+        return ValueError(f"{'the value' if self._is_secret(cell) else quoted(cell)} {why}")
+
+    def _is_secret(self, cell: str) -> bool:
+        """A cell of JSON may have a redacted field, and be too broken to parse."""
+        return any(map(self._is_redacted, [self.name, *_WORD.findall(cell)]))
 
 
 def quoted(words: str) -> str:

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator
 import msgspec
 
 from .._core.errors import ArgumentError
-from . import lines, redaction
+from . import lines
 from .csv_cells import Column, quoted
 from .lines import Text, is_utf8, refusal
 from .values.arguments import Arguments
@@ -29,15 +29,21 @@ def read(
     rows = (cells for cells in table.rows() if any(cells))
     if not (header := next(rows, None)):
         return
-    names, is_secret = _names_in(header, arguments, table.number), redaction.matcher(redact)
+    names = _names_in(header, arguments, table.number)
     columns = {
-        place: Column(name, arguments, table.delimiter, is_secret(name))
+        place: Column(name, arguments, table.delimiter, redact)
         for place, name in enumerate(names)
         if name
     }
     for cells in rows:
         if cells != header:  # Files that were joined have a header each.
             yield table.number, _payload(cells, columns, table)
+        elif len(columns) == 1:
+            raise refusal(
+                f"Row {table.number}, column {quoted(max(names))}",
+                "the cell is the same as its heading, so it may be a value or a repeat of the "
+                "header. Delete the row, or if it is a value, write the heading in another case",
+            )
 
 
 class _Table:

@@ -159,11 +159,20 @@ class Arguments:
     def json_for(self, name: str, typed: str) -> bytes:
         """Converts what someone typed for an argument: as JSON if that fits its type, else as
         text."""
-        decode = self.codec_of(name).decode
-        with contextlib.suppress(*BAD_VALUE):
-            if not isinstance(decode(text.checked(typed)), str):
-                return typed.encode()
-        return _join(typed.encode(errors="replace").decode())
+        from decimal import Decimal
+
+        decode, quoted = self.codec_of(name).decode, _join(typed.encode(errors="replace").decode())
+
+        def value_of(json: str) -> object:
+            with contextlib.suppress(Exception):  # A codec or a validator may raise anything.
+                return decode(text.checked(json))
+            return json
+
+        value = value_of(typed)
+        # pydantic reads a number into a Decimal by way of a float, which loses digits.
+        if isinstance(value, Decimal) and isinstance(value_of(quoted.decode()), Decimal):
+            return quoted
+        return quoted if isinstance(value, str) else typed.encode()
 
     def codec_of(self, name: str) -> Codec:
         """Raises `ArgumentError` if the job takes no such argument."""
