@@ -190,3 +190,36 @@ def test_through_the_outbox_only_committed_calls_count(h, job, runs, tmp_path):
     h.run()
     assert ([edit for edit, _ in runs], handles[0]) == ([2], handles[1])
     engine.dispose()
+
+
+def test_a_call_that_the_store_has_forgotten_still_runs(lab, redis):
+    app, runs = App(), []
+    job = app.job(name="job")(lambda edit: runs.append(edit)).using(
+        unique="a", unique_until="start"
+    )
+    job.enqueue(1)
+    app.drain()
+    [key] = redis.client.keys("*:documents:calls:item:*")
+    snapshot = redis.client.hgetall(key)
+    job.enqueue(2)
+    redis.client.hset(key, mapping=snapshot)
+    app.drain()
+    assert runs == [1, 2]
+
+
+def test_redriving_an_old_call_does_not_cancel_a_newer_ones_retry(h, job, runs):
+    debounced = job.using(unique="doc", unique_until="start")
+    debounced.enqueue(1, fails=True)
+    h.run(raises=False)
+    newer = debounced.enqueue(2, fails=True)
+    h.run(max_messages=1)
+    h.app.admin.dead("default").redrive()
+    h.run(raises=False)
+    assert (newer.status(), [edit for edit, _ in runs].count(2)) == ("failed", 3)
+
+
+def test_a_later_call_may_shorten_the_wait(h, job, runs):
+    job.using(unique="doc", debounce=600).enqueue(1)
+    job.using(unique="doc", debounce=1).enqueue(2)
+    h.run()
+    assert runs in ([(2, 1)], [(2, 2)])

@@ -213,3 +213,19 @@ def test_what_others_read_stays_plain_and_the_doctor_says_so(with_keys):
     assert SECRET in take(app, "theirs", 1)[0].body
     [finding] = [each for each in app.admin.doctor() if each.subject == "encryption"]
     assert "Remote jobs" in finding.text
+
+
+def test_reencrypt_seals_what_was_stored_before_there_was_a_key(with_keys, clock):
+    plain, echo, flow = with_keys()
+    id = flow.enqueue(SECRET).id
+    plain.admin.schedule("hourly", echo.prepare(f"{SECRET} enc1:deadbeef:a"), every=3600)
+    plain.drain()
+    app, _, flow = with_keys(NEW)
+    assert (app.admin.reencrypt(), app.admin.reencrypt()) == (2, 2)
+    flow.handle(id).signal(answer, "yes")
+    app.admin.run_schedule("hourly")
+    bodies = [each.body for each in take(app, "default", 2)]
+    assert [SECRET in body for body in bodies] == [False, False]
+    put(app, "default", *bodies)
+    assert app.drain().success == 2
+    assert flow.handle(id).result() == [SECRET, SECRET, "yes"]

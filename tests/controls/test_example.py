@@ -1,5 +1,6 @@
 """`examples/webhooks`, against a server on loopback."""
 
+import errno
 import hmac
 import json
 import runpy
@@ -56,21 +57,32 @@ def test_each_tenant_gets_signed_events_at_its_own_rate(example, receiver):
 
 def test_only_an_answer_that_may_pass_is_retried(example, receiver):
     (h, deliver), (url, received) = example, receiver
-    for status in (410, 503):
+    for status in (301, 410, 503):
         deliver.enqueue("small", f"{url}/{status}", "hush", {"status": status})
     h.run(raises=False)
-    assert (received.count(("/410", True)), received.count(("/503", True))) == (1, 12)
+    assert [received.count((f"/{status}", True)) for status in (301, 410, 503)] == [1, 1, 12]
 
 
-def test_in_an_outage_the_breaker_opens_and_events_expire(example, caplog):
+def test_one_tenants_outage_leaves_the_breaker_closed(example):
     h, deliver = example
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
-        url = f"http://127.0.0.1:{closed.getsockname()[1]}"
-        handles = [deliver.enqueue("big-shop", url, "hush", {}) for _ in range(30)]
-        h.run(delayed=False)
-        h.advance(6 * 3600)
-        h.run(raises=False)
+        for _ in range(30):
+            deliver.enqueue("big-shop", f"http://127.0.0.1:{closed.getsockname()[1]}", "hush", {})
+        assert h.run(delayed=False).retrying == 30
+
+
+def test_with_no_network_the_breaker_opens_and_events_expire(example, caplog, monkeypatch):
+    def unreachable(*_):
+        raise OSError(errno.ENETUNREACH, "Network is unreachable")
+
+    h, deliver = example
+    monkeypatch.setattr(socket, "create_connection", unreachable)
+    handles = [deliver.enqueue("big-shop", "http://127.0.0.1", "hush", {}) for _ in range(30)]
+    h.run(delayed=False)
+    h.advance(6 * 3600)
+    h.run(raises=False)
+    assert "Network is unreachable. It expired" in h.dead()[0].error
     assert logged(caplog, "has opened after 20 failures")
     assert [each.status() for each in handles] == ["failed"] * 20 + ["cancelled"] * 10
 

@@ -150,3 +150,21 @@ def test_the_command_line(project, monkeypatch):
     assert app.admin.job(id).status == "success"
     project.suisha("schedules", "remove", "for ann")
     assert "no schedule" in project.suisha("schedules", "remove", "for ann", status=1)
+
+
+def test_a_tick_in_a_pause_is_skipped_though_no_worker_saw_it(local, clock):
+    local.job(name="it", cron="0 * * * *")(lambda: None)
+    local.drain()
+    local.admin.pause_schedule("it")
+    clock.skip(3600)
+    local.admin.resume_schedule("it")
+    assert local.drain().success == 0
+
+
+def test_ticks_for_other_queues_do_not_keep_a_drain_going(lab, redis):
+    app = App()
+    job = app.job(name="job", queue="other")(lambda: None)
+    lab.create("other")
+    for number in range(4):
+        app.admin.schedule(f"s{number}", job.prepare(), every=1 + number / 7)
+    assert app.drain(queues=["default"], budget=40).reason == "empty"

@@ -98,3 +98,15 @@ def test_mistakes_are_refused():
     }.items():
         with pytest.raises(ConfigError, match=words):
             make()
+
+
+def test_a_long_outage_costs_few_receives(h):
+    @h.app.consumer("crm", breaker=Breaker(failures=1, cool=10), retry=Retry(attempts=50, delay=0))
+    def sync(body):
+        receives.append(current().message.receive_count)
+        assert h.seconds() > 600
+
+    receives = []
+    h.app.queue("crm").send_many(["a", "b"])
+    assert h.run().success == 2
+    assert max(receives) < 40

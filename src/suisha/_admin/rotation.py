@@ -3,7 +3,10 @@
 import asyncio
 from functools import partial
 
+from msgspec.structs import replace
+
 from .._controls import schedules
+from .._core.clock import Clock
 from .._core.errors import ConfigError, SuishaError
 from .._stores import entries
 from .._stores.protocol import NEVER, Stored, Update
@@ -11,6 +14,7 @@ from .._stores.storage import Storage
 from .._stores.workflows import Change, Query
 from .._wire.encryption import Keyring
 from .._worker.services import Services
+from .._workflows.state import MESSAGE
 from .records import Place, Records
 
 _AT_ONCE = 200
@@ -21,9 +25,7 @@ async def reencrypt(services: Services) -> int:
     """It is safe to repeat, and to run beside workers that have the same keys."""
     if not (services.storage and services.keyring):
         raise ConfigError("This app has no keys. Set SUISHA_ENCRYPT=new,old, or App(encrypt=...).")
-    rotation = _Rotation(
-        services.storage, services.keyring, Records(services.storage, services.clock)
-    )
+    rotation = _Rotation(services.storage, services.keyring, services.clock)
     try:
         return await rotation.schedules() + await rotation.workflows()
     except SuishaError as error:
@@ -33,8 +35,9 @@ async def reencrypt(services: Services) -> int:
 
 
 class _Rotation:
-    def __init__(self, storage: Storage, keyring: Keyring, records: Records) -> None:
-        self._storage, self._keyring, self._records = storage, keyring, records
+    def __init__(self, storage: Storage, keyring: Keyring, clock: Clock) -> None:
+        self._storage, self._keyring, self._now = storage, keyring, clock.now
+        self._records = Records(storage, clock)
         self._ask = partial(storage.link.ask, insist=True)
 
     async def schedules(self) -> int:
@@ -56,8 +59,15 @@ class _Rotation:
         return len(seen)
 
     def _schedule(self, value: str) -> tuple[str, float, int] | None:
-        rotated = self._keyring.rotated(value)
-        return None if rotated == value else (rotated, schedules.stored_in(value).due, 0)
+        old = schedules.stored_in(value)
+        new = replace(old, body=self._keyring.resealed(old.body, self._now()))
+        return None if new == old else (entries.dump(new), new.due, 0)
+
+    def _message(self, stored: str) -> str:
+        """A workflow's wake-ups are copies of it."""
+        body = self._keyring.decrypt(stored)
+        resealed = self._keyring.resealed(body, self._now())
+        return self._keyring.rotated(stored if resealed == body else resealed)
 
     async def _unfinished(self) -> list[tuple[str, Stored]]:
         found = []
@@ -79,7 +89,7 @@ class _Rotation:
             if (
                 not header
                 or header.lease
-                or not header.is_open
+                or not (header.is_open and header.state)
                 or (state := self._keyring.rotated(header.state)) == header.state
             ):
                 break
@@ -97,11 +107,11 @@ class _Rotation:
         await self._ask(lambda store: store.write([head], []))
 
     async def _list(self, id: str, name: str) -> None:
-        start = 0
+        start, rotated = 0, self._message if name == MESSAGE else self._keyring.rotated
         while True:
             query = Query(id, name, start, 5 * _AT_ONCE)
             [page] = await self._ask(lambda store: store.read_workflows([query]))  # noqa: B023
-            values = list(map(self._keyring.rotated, page.values))
+            values = list(map(rotated, page.values))
             if values != page.values:
                 await self._ask(lambda store: store.rewrite_items(id, name, query.start, values))  # noqa: B023
             if (start := start + len(values)) >= page.length:

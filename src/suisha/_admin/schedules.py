@@ -126,6 +126,8 @@ class Schedules:
     async def pause(self, name: str, is_paused: bool) -> None:
         """The ticks that pass during a pause are not made up for."""
         if job := self._declared.get(name):
+            if not is_paused and await self._storage.document(pause_of(job)):
+                await self._skip_ticks(job)
             return await self._storage.update(
                 *pause_of(job), lambda _: ("paused" * is_paused, 0, 0)
             )
@@ -138,6 +140,13 @@ class Schedules:
         if not await self._revise(_checked(name), changed):
             raise self._unknown(name)
         return None
+
+    async def _skip_ticks(self, job: HandlerSpec) -> None:
+        """A worker would otherwise make up for the last, if none ran during the pause."""
+        assert job.cron
+        mark = await self._storage.advance((mark_of(job), 0, 0, MARK_LIFE))
+        if mark and (tick := job.cron.latest(mark, self._now())):
+            await self._storage.advance((mark_of(job), tick, 0, MARK_LIFE))
 
     async def run_now(self, name: str) -> str:
         """Returns the job's id. The schedule's own ticks are not affected."""

@@ -42,31 +42,39 @@ _LONGEST_WAIT = 15
 def decide(
     calls: Calls, job: Envelope, own_body: str, owner: str, lease: float, now: float
 ) -> tuple[Calls, Outcome | None]:
-    """Returns the document once the message has been received, and its outcome unless it starts."""
+    """Returns the document once the message has been received, and its outcome unless it starts.
+
+    The message is of the job that calls join, of the job that started last, or of neither. In the
+    last case it is dropped only for a call that is known to be later, since the store may have lost
+    data. It always runs if an operator has redriven it.
+    """
     pending, started, generation = calls.pending, calls.started, job.extras.generation
     is_busy = bool(started and started.lease > now)
     since = job.extras.limited_since.timestamp() if job.extras.limited_since else now
     wait = Outcome(Kind.WAIT, min(max((now - since) / 4, 1), _LONGEST_WAIT))
+
+    def start(body: str) -> Started:
+        return Started(job.id, generation, body, _called(body), owner, now + lease)
+
     if pending and pending.id == job.id:
         if pending.due > now + TIME_SLACK:
             return calls.expecting(job.id, pending.due), Outcome(Kind.EARLY, pending.due - now)
         if is_busy:
             return calls.expecting(job.id, now + wait.delay), wait
-        return Calls(None, Started(job.id, generation, pending.body, owner, now + lease)), None
+        return Calls(None, start(pending.body)), None
     # A caller that died before its send has left a job with no message, which replaces nothing.
-    has_newer = bool(pending and pending.expected)
+    next_call = _called(pending.body) if pending and pending.expected else 0
     if started and started.id == job.id and generation <= started.generation:
         if not started.body:
             return calls, REDUNDANT
-        if has_newer and job.retry_count:
+        if job.retry_count and next_call > started.called:
             return calls, _SUPERSEDED
         own_body = started.body
-    elif (has_newer or started) and not generation:
+    elif not generation and max(next_call, started.called if started else 0) > _called(own_body):
         return calls, _SUPERSEDED
-    # It has run before, an operator has redriven it, or the store has lost the document.
     if is_busy:
         return calls, wait
-    return replace(calls, started=Started(job.id, generation, own_body, owner, now + lease)), None
+    return replace(calls, started=start(own_body)), None
 
 
 async def latest_call(services: Services, job: Envelope) -> Envelope:
@@ -173,6 +181,10 @@ class CoalescedRuns(Feature):
                 if not (started and started.owner == owner):
                     log.warning("%s has lost its key, so another run may overlap it.", label(held))
                     return
+
+
+def _called(body: str) -> float:
+    return time.timestamp() if (time := envelope.created_at(body)) else 0
 
 
 def _body_for(calls: Calls, id: str) -> str:

@@ -41,4 +41,7 @@ def _is_past(held: InFlight, time: float) -> bool:
 def _expired(held: InFlight) -> Outcome:
     """One that has failed is dead-lettered, since someone may have to look into that."""
     has_failed = held.failures if held.in_place else held.attempt > 1
-    return dead(SuishaError(f"An attempt has failed. {_NO_RETRY}")) if has_failed else EXPIRED
+    if not has_failed:
+        return EXPIRED
+    last = (held.job and held.job.last_error) or "An attempt has failed"
+    return dead(SuishaError(f"{last.rstrip('.')}. {_NO_RETRY}"))

@@ -109,9 +109,7 @@ async def _send(services: Services, document: Document, now: float, every_tick: 
     except ConfigError as error:  # Such as a time zone that this machine does not know.
         result = BrokerError(str(error))
     if isinstance(result, BrokerError):
-        services.outage.refused(
-            f'A tick of a schedule of "{stored.job}" is not enqueued yet.', result
-        )
+        services.outage.refused(f'A tick of the schedule "{name}" is not enqueued yet.', result)
         return None
     after = replace(stored, last=tick, next=following)
     return Put(KIND, name, document.version, new_version(), entries.dump(after), after.due)
@@ -121,6 +119,7 @@ class Ticker(Periodic):
     """Every worker and drain that has a store runs one."""
 
     period = 0.5
+    prolongs_drains = False  # With many schedules, one is always due.
 
     async def once(self, services: Services) -> int:
         return await send_due(services)

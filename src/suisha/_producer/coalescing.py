@@ -44,6 +44,8 @@ class Started(Struct, frozen=True, omit_defaults=True):
     generation: int
     body: str
     """The message whose arguments it took. It is empty once the job has ended."""
+    called: float
+    """When the call was made whose arguments it took."""
     owner: str = ""
     lease: float = 0
 
@@ -135,7 +137,9 @@ class Coalescer:
         )
         assert calls.pending
         id, due = calls.pending.id, calls.pending.due
-        if calls.pending.expected + OVERDUE_AFTER < now:
+        expected = calls.pending.expected
+        is_too_late = terms.debounce and expected > due + OVERDUE_AFTER  # After a longer debounce.
+        if is_too_late or expected + OVERDUE_AFTER < now:
             body = envelope.rewrite(body, now, {"id": id}, due=envelope.moment(due))
             message = replace(last.message, body=body, delay=sqs.delay_until(due, now))
             if isinstance(result := await self._sender.send(last.address, message), BrokerError):

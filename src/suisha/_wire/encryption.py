@@ -42,6 +42,13 @@ class Opened(Envelope, gc=False):
 
     keyring: Any = None
 
+    @property
+    def last_error(self) -> str | None:
+        try:
+            return str(self.keyring.decrypt(str(self.extras.error or "")))
+        except SuishaError:
+            return None
+
     def without_keys(self) -> Envelope:
         return Envelope(
             self.id, self.type, self.payload, self.retry_count, self.extras, self.caller
@@ -115,14 +122,21 @@ class Keyring:
         raise ArgumentError("It has been changed since it was encrypted, so it cannot be trusted.")
 
     def rotated(self, stored: str) -> str:
-        """Returns the text with each token in it, and in those, under the first key."""
+        """Returns a token, or plain text, as a token of the first key."""
+        is_current = stored.startswith(f"enc1:{self.ids[0]}:")
+        return stored if is_current else self.encrypt(self.decrypt(stored))
 
-        def rotate(found: re.Match[str]) -> str:
-            plain = self.decrypt(found[0])
-            inner = self.rotated(plain)
-            return found[0] if found[1] == self.ids[0] and inner == plain else self.encrypt(inner)
-
-        return _TOKEN.sub(rotate, stored)
+    def resealed(self, body: str, now: float) -> str:
+        """Does the same for the secrets in a job's message."""
+        job = envelope.read(body)
+        if not (sealed := job.extras.sealed):
+            extras = self.seal(job.type, job.payload or "{}", job.extras)
+            changes = {
+                name: getattr(extras, name) for name in ("headers", "exact", "needs", "sealed")
+            }
+            return envelope.rewrite(body, now, {"payload": ""}, **changes)
+        rotated = self.rotated(sealed)
+        return body if rotated == sealed else envelope.rewrite(body, now, {}, sealed=rotated)
 
     def seal(self, name: str, payload: str, extras: Extras) -> Extras:
         """Returns the extras of a job whose own payload is then to be empty."""

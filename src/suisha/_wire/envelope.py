@@ -116,6 +116,10 @@ class Envelope(Struct, gc=False):
         return self.suisha or _NO_EXTRAS
 
     @property
+    def last_error(self) -> str | None:
+        return str(self.extras.error) if self.extras.error else None
+
+    @property
     def lineage(self) -> str:
         """What all the copies of this message share, and no other message has."""
         return self.id

@@ -15,6 +15,8 @@ from .shutdown import Shutdown
 
 class Periodic(Extension, abc.ABC):
     period: float
+    prolongs_drains = True
+    """Whether a drain goes on for what falls due after its first pass."""
 
     def __init__(self) -> None:
         self._passes = 0
@@ -35,15 +37,15 @@ class Periodic(Extension, abc.ABC):
         """Attends to some of what is due, and returns how much. It may raise `StoreError`."""
 
     async def _serve(self, services: Services, shutdown: Shutdown) -> None:
-        stopped = asyncio.wrap_future(shutdown.stopped)
+        stopped, counts = asyncio.wrap_future(shutdown.stopped), True
         while True:
             try:
                 with contextlib.suppress(StoreError):
                     while not shutdown.stopping and await self.once(services):
-                        self._sent_at = time.monotonic()
+                        self._sent_at = time.monotonic() if counts else self._sent_at
             finally:
                 self._passes -= 1
             await asyncio.wait([stopped], timeout=self.period)
             if shutdown.stopping:
                 return
-            self._passes += 1
+            self._passes, counts = self._passes + 1, self.prolongs_drains

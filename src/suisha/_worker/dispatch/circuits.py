@@ -4,6 +4,7 @@ import logging
 import threading
 from collections.abc import Callable
 
+from ..._core import sqs
 from ..._core.outcomes import DONE, Kind, Outcome, Verdict
 from ..._core.retry import Reject, Snooze
 from ..._core.specs import BreakerSpec
@@ -22,6 +23,7 @@ class Circuit:
         self._lock = threading.Lock()
         self._failures = 0
         self._open_until: float | None = None
+        self._opened_at = 0.0
         self._trial: object = None
 
     @property
@@ -31,7 +33,10 @@ class Circuit:
     def refusal(self) -> Outcome | None:
         if not self.holds_back:
             return None
-        return Outcome(Kind.WAIT, max((self._open_until or 0) - self._now(), _LEAST_WAIT))
+        now = self._now()
+        # Each wait may cost a receive, which a redrive policy counts, so they grow with the outage.
+        least = min(max((now - self._opened_at) / 4, _LEAST_WAIT), sqs.MAX_DELAY)
+        return Outcome(Kind.WAIT, max((self._open_until or 0) - now, least))
 
     def start(self, run: object) -> Outcome | None:
         """Returns the refusal, or lets the run start. After a cooling, that is the trial."""
@@ -54,6 +59,8 @@ class Circuit:
                 self._failures, self._open_until = 0, None
             elif has_failed:
                 self._failures += 1
+                if self._failures == breaker.failures:
+                    self._opened_at = self._now()
                 if self._failures >= breaker.failures:
                     self._open_until = self._now() + breaker.cool
         if is_trial and ending is DONE:
