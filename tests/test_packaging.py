@@ -104,5 +104,8 @@ def test_all_has_every_extra():
     for requirement in metadata.get_all("Requires-Dist"):
         if found := re.search(r"extra == .(\w+)", requirement):
             needs[found[1]].add(requirement.partition(";")[0])
-    assert needs.keys() == {"alerts", "all", "django", "otel", "prometheus", "redis", "web"}
+    assert needs.keys() == {
+        *("alerts", "all", "celery", "django", "encrypt", "otel"),
+        *("postgres", "prometheus", "redis", "sqlalchemy", "web"),
+    }
     assert needs.pop("all") == set().union(*needs.values())

@@ -6,7 +6,7 @@ from tests.support import wait_for
 
 pytestmark = pytest.mark.slow
 
-QUEUES = ["default"]
+QUEUES = ["default", "other"]
 JOBS = """
 @app.job
 def job(tag: str) -> str:
@@ -37,7 +37,8 @@ def test_a_released_worker_obeys_a_timed_pause(deployment):
     new("app.admin.pause('default', duration=3600)")
     old("job.enqueue('later').id")
     assert old("app.drain().success") == 0
-    new("app.admin.pause('default', duration=1)")
     old.worker("default")
     new.worker("other")
+    wait_for(lambda: new("len(app.admin.workers())") == 2)
+    new("app.admin.pause('default', duration=5)")
     assert deployment.runs("later", 1) == [["old"]]

@@ -24,6 +24,10 @@ pytestmark = pytest.mark.slow
 HARMLESS = {
     # It still listens on every IPv4 address, and now on every IPv6 address too.
     "$ suisha worker: --health-host had the default '0.0.0.0', and has ''",
+    # A Suisha app still gets these values. None lets a Celery app's own settings apply.
+    "$ suisha worker: --concurrency had the default '10', and has 'None'",
+    "$ suisha drain: --concurrency had the default '10', and has 'None'",
+    "$ suisha worker: --grace had the default '25', and has 'None'",
 }
 
 

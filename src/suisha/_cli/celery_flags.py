@@ -21,7 +21,7 @@ _NOT_NEEDED = {
 }
 """The worker starts in spite of these. Each has the number of values that it takes."""
 _REFUSED = {
-    "-A --app": "Name the app after the command: suisha worker proj.celery:app",
+    "-A --app": "Write: suisha worker module:name",
     "-b": "Set broker_url in the app, or CELERY_BROKER_URL.",
     "--result-backend": "Set result_backend in the app, or CELERY_RESULT_BACKEND.",
     "--config --loader": "Give it to the app, or set CELERY_CONFIG_MODULE or CELERY_LOADER.",
