@@ -10,7 +10,7 @@ pytestmark = pytest.mark.timeout(400)
 
 @pytest.mark.slow
 def test_every_call_is_followed_by_a_run(tmp_path):
-    faults, happened = Campaign("redis", 20).run(tmp_path)
+    faults, happened = Campaign("redis", 2).run(tmp_path)
     assert "not followed" not in faults
     assert happened["calls"] > happened["runs"] > 0 < happened["workers killed"]
 

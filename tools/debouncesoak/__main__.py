@@ -29,8 +29,8 @@ def main(arguments: list[str]) -> int:
     seed = int(arguments.pop(0)) if arguments and arguments[0].isdigit() else 1
     if unknown := set(arguments) - set(STORES):
         sys.exit(f"There is no store {min(unknown)}. Choose from: {', '.join(STORES)}")
-    campaigns = [Campaign(store, 60, seed) for store in arguments or STORES]
-    campaigns += [Campaign(campaigns[0].store, 15, seed, bug) for bug in BUGS]
+    campaigns = [Campaign(store, 8, seed) for store in arguments or STORES]
+    campaigns += [Campaign(campaigns[0].store, 2, seed, bug) for bug in BUGS]
     results = list(map(report, campaigns))
     return 0 if all(results) else 1
 

@@ -1,4 +1,4 @@
-"""One campaign: three workers and two callers, of which one is killed every second or so."""
+"""One campaign: three workers and two callers, of which one is killed every hundred calls."""
 
 import contextlib
 import itertools
@@ -26,7 +26,8 @@ _PATIENCE = 240
 
 class Campaign(NamedTuple):
     store: str
-    seconds: float
+    rounds: int
+    """In each, every process is killed once."""
     seed: int = 1
     sabotage: str = ""
 
@@ -34,15 +35,14 @@ class Campaign(NamedTuple):
         """Returns the faults, and how often each thing happened."""
         with Lab() as lab, _started(self.store, folder) as url:
             lab.create("default", dead_letters="default-dead")
-            ends_at = time.monotonic() + self.seconds
-            with Fleet(folder, self._variables(lab, url, ends_at)) as fleet:
-                kills = self._rage(fleet, ends_at)
+            with Fleet(folder, self._variables(lab, url)) as fleet:
+                kills = self._rage(fleet, folder)
                 if not lab.wait_empty("default", _PATIENCE):
                     raise RuntimeError(f"The queue did not empty. See {folder}")
         notes = audit.read(folder)
         return audit.judge(notes), audit.tally(notes) | kills
 
-    def _rage(self, fleet: Fleet, ends_at: float) -> dict[str, int]:
+    def _rage(self, fleet: Fleet, folder: Path) -> dict[str, int]:
         chance, numbers = random.Random(self.seed), itertools.count()
 
         def start(role: str):
@@ -50,22 +50,22 @@ class Campaign(NamedTuple):
             return fleet.start(*command)
 
         running, kills = list(map(start, _ROLES)), Counter[str]()
-        while time.monotonic() < ends_at:
+        for _ in range(self.rounds):
             for victim in chance.sample(range(len(_ROLES)), len(_ROLES)):
-                time.sleep(chance.uniform(0.5, 2))
-                if time.monotonic() > ends_at:
-                    break
+                _await_notes(folder, "called", chance.randrange(40, 160))
+                _await_notes(folder, "start", 1)
                 running[victim].kill()
                 running[victim].wait()
                 running[victim] = start(_ROLES[victim])
                 kills[f"{_ROLES[victim]}s killed"] += 1
+        (folder / "stop").touch()
         for role, process in zip(_ROLES, running, strict=True):
             if role == "caller" and process.wait(_PATIENCE):
                 raise RuntimeError("A caller broke.")
         return dict(kills)
 
-    def _variables(self, lab: Lab, store: str, ends_at: float) -> dict[str, str]:
-        ours = {"SEED": self.seed, "ENDS_AT": ends_at, "SABOTAGE": self.sabotage}
+    def _variables(self, lab: Lab, store: str) -> dict[str, str]:
+        ours = {"SEED": self.seed, "SABOTAGE": self.sabotage}
         return {
             **{k: v for k, v in os.environ.items() if not k.startswith(("AWS_", "SUISHA_"))},
             **lab.env,
@@ -75,6 +75,19 @@ class Campaign(NamedTuple):
             "SUISHA_STORE": store,
             **{f"SOAK_{name}": str(value) for name, value in ours.items()},
         }
+
+
+def _await_notes(folder: Path, what: str, more: int) -> None:
+    """Kills go by the work and not by the clock, or on a busy machine nothing would start."""
+
+    def count() -> int:
+        return sum(path.read_text().count(what) for path in folder.glob("notes-*"))
+
+    enough, deadline = count() + more, time.monotonic() + _PATIENCE
+    while count() < enough:
+        if time.monotonic() > deadline:
+            raise RuntimeError(f"The work has stopped. See {folder}")
+        time.sleep(0.1)
 
 
 @contextlib.contextmanager

@@ -8,7 +8,7 @@ import time
 from debouncesoak import sabotage
 from suisha import App, EnqueueError, Retry, current
 
-SEED, ENDS_AT = os.environ["SOAK_SEED"], float(os.environ["SOAK_ENDS_AT"])
+SEED = os.environ["SOAK_SEED"]
 _KEYS_AT_ONCE, _KEY_LIFE = 12, 1.5
 
 sabotage.apply(os.environ["SOAK_SABOTAGE"])
@@ -36,8 +36,8 @@ def reindex(key: str, call: str) -> None:
 def call_in_bursts(caller: str) -> None:
     """A key is soon left for good, so that no later call can make up for one that was lost."""
     chance = random.Random(f"{SEED} {caller}")
-    for number in range(10**6):
-        if time.monotonic() > ENDS_AT:
+    for number in range(10**5):
+        if os.path.exists("stop"):
             return
         kind = chance.randrange(_KEYS_AT_ONCE)
         key, call = f"{time.monotonic() // _KEY_LIFE:.0f}-{kind}", f"{caller}-{number}"
