@@ -387,3 +387,14 @@ def test_one_that_never_ran_is_not_retried(local):
     assert handle.cancel()
     with pytest.raises(SuishaError, match=r"it never ran, or has expired\. Enqueue a new one"):
         local.admin.retry(handle.id)
+
+
+def test_a_first_run_that_finds_the_store_down_only_waits(lab, redis):
+    app = App()
+    workflow = app.workflow(name="w")(lambda flow: flow.step("it", int, "7"))
+    handle = workflow.enqueue()
+    app.flush()
+    redis.stop()
+    app.drain()
+    [waiting] = lab.peek("default")
+    assert (handle.id in waiting["Body"], '"wake"' in waiting["Body"]) == (True, False)

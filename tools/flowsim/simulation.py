@@ -150,7 +150,8 @@ class Simulation:
         return True
 
     async def _retry_by_hand(self, ports: Ports) -> None:
-        if self._ending():
+        """An earlier try may have worked, though it seemed to fail."""
+        if (ending := self._ending()) and ending.status != "success":
             await waking.wake_if_owed(ports, ID, (await events.retry(ports, ID))[1])
 
     def _signaller(self, name: str) -> Errand:

@@ -106,6 +106,10 @@ class Runs(Feature):
             change = Change(held.id, header.fence, ANY, dump(state), until, until, items=items)
             is_applied, taken = await write_state(ports, change)
             if is_applied:
+                # Only now may its copies, and its dead letter, say that the workflow has begun.
+                for body in [value for name, _, value in items if name == MESSAGE]:
+                    marked = envelope.NEEDS_ATTRIBUTES
+                    held.content = replace(held.open(), body=body, attributes=marked)
                 if header.lease and not state.ending:
                     log.warning("%s goes on after a run that died or hung.", label(held))
                 return self._hold(held, Lease(ports, held.id, taken, state))
@@ -120,8 +124,6 @@ class Runs(Feature):
         if old and (old.generation == generation or verdict is Verdict.CONCLUDE):
             return old, []
         body = messages.wake_body(held.job, held.open().body, self.ports.now(), generation)
-        # Its dead letter too must say that the workflow has begun.
-        held.content = replace(held.open(), body=body, attributes=envelope.NEEDS_ATTRIBUTES)
         if old:
             return decisions.revived(old, generation, body)
         state = State(held.name, held.queue, held.delivery.group or "", generation)
