@@ -35,7 +35,6 @@ log = logging.getLogger("suisha")
 _SUPERSEDED = Outcome(
     Kind.CANCELLED, reason="A later call with the same unique key took its place."
 )
-_OUTAGE_WAIT = 10
 _LONGEST_WAIT = 15
 
 
@@ -112,7 +111,7 @@ class CoalescedRuns(Feature):
             calls = await revise(self._storage, terms.key, self._now(), receive)
         except StoreError:  # A later call may have put the expiry off.
             held.job = replace(job, suisha=replace(job.extras, expires=None))
-            held.outcome = Outcome(Kind.WAIT, _OUTAGE_WAIT * (1 + chance()))
+            held.outcome = outcomes.during_outage(chance())
             return
         if not outcome:
             renewing = self._background.spawn(

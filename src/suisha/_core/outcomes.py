@@ -63,10 +63,16 @@ Verdict = Outcome | BaseException
 """How a run ended, or what was said of one message: an outcome, or an error that leads to one."""
 
 DEPLOY_PATIENCE = 3600
+OUTAGE_WAIT = 10
 SUSPECT_AFTER = 3
 """With more than this many receives beyond `attempts`, a message may be killing its workers."""
 GIVE_UP_AT = 10
 """At this many receives beyond `attempts`, a message is dead-lettered without another run."""
+
+
+def during_outage(chance: float) -> Outcome:
+    """The wait of a message that needs the store while that is down. `chance` is from 0 to 1."""
+    return Outcome(Kind.WAIT, OUTAGE_WAIT * (1 + chance))
 
 
 def dead(error: BaseException) -> Outcome:

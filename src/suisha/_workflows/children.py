@@ -14,6 +14,7 @@ from .._core.outcomes import (
     Kind,
     Outcome,
     dead,
+    during_outage,
 )
 from .._stores import entries
 from .._stores.workflows import Arrival, Page, Query
@@ -28,13 +29,8 @@ from .state import Slot, load, state_in
 log = logging.getLogger("suisha")
 
 _MOMENT = 5
-_OUTAGE_WAIT = 10
 _MARK = 10
 """How many characters of a message's id tell it from the other copies of its job."""
-
-
-def during_outage(ports: Ports) -> Outcome:
-    return Outcome(Kind.WAIT, _OUTAGE_WAIT * (1 + ports.chance()))
 
 
 def held_back(held: InFlight, error: Exception) -> Outcome:
@@ -64,7 +60,7 @@ class Children(Feature):
             else:
                 held.outcome = await self._obstacle(held, parent, page)
         except StoreError:
-            held.outcome = during_outage(self._ports)
+            held.outcome = during_outage(self._ports.chance())
 
     async def before_settling(self, held: InFlight) -> None:
         assert held.job

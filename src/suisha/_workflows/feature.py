@@ -10,7 +10,17 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from .._core.errors import BrokerError, StoreError, SuishaError
-from .._core.outcomes import CANCELLED, DONE, EXPIRED, HAND_BACK, REDUNDANT, Kind, Outcome, dead
+from .._core.outcomes import (
+    CANCELLED,
+    DONE,
+    EXPIRED,
+    HAND_BACK,
+    REDUNDANT,
+    Kind,
+    Outcome,
+    dead,
+    during_outage,
+)
 from .._stores import entries
 from .._stores.workflows import ANY, Change, Header, Item, Query
 from .._wire import envelope
@@ -18,7 +28,7 @@ from .._worker.features import Feature
 from .._worker.inflight import InFlight, Saved
 from .._worker.reporting.reporter import label
 from . import decisions, events, messages
-from .children import during_outage, held_back
+from .children import held_back
 from .decisions import Verdict
 from .history import History
 from .lease import Lease, LeaseLost, new_owner, write_state
@@ -53,7 +63,7 @@ class Runs(Feature):
                 history = History(await read_all(self.ports, held.id, LOG))
                 return dead(SuishaError(_never_ends(held.name, history, lease.state.lapses)))
         except StoreError:
-            return during_outage(self.ports)
+            return during_outage(self.ports.chance())
         return lease
 
     async def before_settling(self, held: InFlight) -> None:

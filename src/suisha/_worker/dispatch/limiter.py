@@ -21,7 +21,7 @@ from ..._core.background import Background
 from ..._core.clock import Clock
 from ..._core.errors import StoreError
 from ..._core.outage import chance
-from ..._core.outcomes import DUPLICATE, Kind, Outcome
+from ..._core.outcomes import DUPLICATE, OUTAGE_WAIT, Kind, Outcome, during_outage
 from ..._stores.protocol import Need
 from ..._stores.storage import Storage, succeeds
 from ..reporting.reporter import label
@@ -40,7 +40,6 @@ a busy key never keeps other work out."""
 _LONGEST_PARKED = 5
 _LOOK_AGAIN = 0.2
 """Seconds between tries for a permit that another process may give up at any moment."""
-_OUTAGE_WAIT = 10
 
 
 class _Grant(Struct):
@@ -139,7 +138,7 @@ class Limiter:
         may_wait = self._can_park(run, 0) and not (self._shutdown.deadline and run.waited_for)
         if may_wait and (run.messages[0].in_place or self._has_room(run, key)):
             return Blocked(key, 1)
-        return Outcome(Kind.WAIT, _OUTAGE_WAIT * (1 + chance()))
+        return during_outage(chance())
 
     async def _turn_away(
         self, run: Run, permits: "Permits", need: Need, left: float
@@ -157,7 +156,7 @@ class Limiter:
             moved_at = self._moved_at.get(need.key, time.monotonic())
             delay = await self._booking.for_concurrency(held, need, left, moved_at)
         except StoreError:
-            delay = _OUTAGE_WAIT
+            delay = OUTAGE_WAIT
         return Outcome(Kind.WAIT, delay)
 
     def _can_park(self, run: Run, wait: float) -> bool:
