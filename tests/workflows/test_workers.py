@@ -239,7 +239,7 @@ def test_a_frozen_run_is_fenced_out(project, lab, redis):
         def slow():
             note("slow", os.getpid())
             if os.environ.get("FREEZES"):
-                os.kill(os.getpid(), signal.SIGSTOP)
+                signal.raise_signal(signal.SIGSTOP)  # After os.kill, this thread may run on.
             return os.getpid()
 
         @app.workflow
