@@ -94,7 +94,7 @@ $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.runtime: pyproject.toml requirements-dev.txt | $(BIN)/pip
-	$(INSTALL) --constraint requirements-dev.txt --editable ".[web]"
+	$(INSTALL) --constraint requirements-dev.txt --editable ".[web,sqlalchemy]"
 	touch $@
 
 $(VENV)/.development: pyproject.toml requirements-dev.txt | $(BIN)/pip

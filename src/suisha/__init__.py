@@ -29,6 +29,7 @@ __all__ = [
     "Attempt",
     "Breaker",
     "BrokerError",
+    "Cause",
     "ConfigError",
     "Context",
     "DeadGroup",
@@ -38,13 +39,17 @@ __all__ = [
     "DeadTally",
     "Depends",
     "EnqueueError",
+    "ErrorGroup",
     "Event",
+    "FailedChild",
     "Finding",
     "Flow",
     "HistoryPoint",
+    "Hold",
     "Job",
     "JobCancelled",
     "JobFailed",
+    "JobFigures",
     "JobHandle",
     "JobRecord",
     "JobSearch",
@@ -54,6 +59,7 @@ __all__ = [
     "OutboxFailure",
     "OutboxStatus",
     "PreparedJob",
+    "Preview",
     "Progress",
     "Queue",
     "QueueRecord",
@@ -63,6 +69,7 @@ __all__ = [
     "Retry",
     "RunningJob",
     "ScheduleRecord",
+    "ScheduleRun",
     "Signal",
     "Snooze",
     "StepFailed",
@@ -90,8 +97,9 @@ if TYPE_CHECKING:
     from ._admin.dead_letters.actions import DeadLetters, DeadTally
     from ._admin.dead_letters.letters import DeadGroup, DeadLetter, DeadListing
     from ._admin.doctor import Finding
+    from ._admin.insight.previews import Preview
     from ._admin.queues import QueueRecord
-    from ._admin.schedules import ScheduleRecord
+    from ._admin.schedules import ScheduleRecord, ScheduleRun
     from ._admin.searching import JobSearch
     from ._app.breaker import Breaker
     from ._app.flow import Flow
@@ -102,7 +110,12 @@ if TYPE_CHECKING:
     from ._app.workflow import Workflow, WorkflowHandle
     from ._core.records import (
         Attempt,
+        Cause,
+        ErrorGroup,
+        FailedChild,
         HistoryPoint,
+        Hold,
+        JobFigures,
         JobRecord,
         Progress,
         RunningJob,
@@ -139,6 +152,13 @@ else:
         "QueueRecord": "._admin.queues",
         "ScheduleRecord": "._admin.schedules",
         "JobSearch": "._admin.searching",
+        "Cause": "._core.records",
+        "Preview": "._admin.insight.previews",
+        "ScheduleRun": "._admin.schedules",
+        "ErrorGroup": "._core.records",
+        "JobFigures": "._core.records",
+        "FailedChild": "._core.records",
+        "Hold": "._core.records",
         "Attempt": "._core.records",
         "HistoryPoint": "._core.records",
         "JobRecord": "._core.records",

@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from suisha import App, JobCancelled, JobFailed, Progress, Retry, Snooze, SuishaError, current
-from suisha._worker.reporting import recorder
+from suisha._worker.reporting import heartbeat
 from tests.support import depth, job_body, logged, put, wait_for, working
 
 
@@ -169,8 +169,8 @@ def test_successes_expire_after_a_day_and_failures_after_fourteen(local, clock):
 
 def test_a_killed_workers_job_does_not_stay_processing(lab, redis, project):
     project.write(f"""
-        import {recorder.__name__} as recorder
-        recorder._BEAT_LIFE = 3
+        import {heartbeat.__name__} as heartbeat
+        heartbeat.BEAT_LIFE = 3
         app.job(name="job")(lambda: time.sleep(600))
     """)
     handle, worker = App().remote("job").enqueue(), project.worker()

@@ -22,7 +22,7 @@ PAGES = (
 
 
 def test_refreshing_receives_nothing_and_shares_the_depths(lab, redis, serve, monkeypatch):
-    monkeypatch.setattr("suisha.web._depths._FRESH_FOR", 600)
+    monkeypatch.setattr("suisha.web._outages._FRESH_FOR", 600)
     app = App()
     app.job(name="job")(lambda: None).enqueue()
     lab.fill("default-dead", ["dead"])
@@ -131,7 +131,7 @@ def test_what_is_huge_is_cut_with_a_note_and_any_id_has_a_page(local, serve):
 
 
 def test_a_growing_queue_with_no_worker_comes_first(app, lab, serve, monkeypatch):
-    monkeypatch.setattr("suisha.web._depths._FRESH_FOR", 0)
+    monkeypatch.setattr("suisha.web._outages._FRESH_FOR", 0)
     queue, site = app.queue("default"), serve(app)
     assert "no worker" not in site.get("/").text
     queue.send("more")
@@ -193,8 +193,8 @@ def test_coming_back_to_a_listing_receives_nothing_and_the_log_names_a_filter(
 
 
 def test_a_broker_that_stops_answering_gets_a_banner(app, lab, serve, monkeypatch):
-    monkeypatch.setattr("suisha.web._depths._FRESH_FOR", 0)
-    monkeypatch.setattr("suisha.web._depths._PATIENCE", 0.05)
+    monkeypatch.setattr("suisha.web._outages._FRESH_FOR", 0)
+    monkeypatch.setattr("suisha.web._outages._PATIENCE", 0.05)
     site = serve(app)
     assert "The broker cannot be read" not in site.get("/queues").text
     lab.set(denied=["ListQueues"], rtt_ms=400)

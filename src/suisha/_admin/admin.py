@@ -9,25 +9,26 @@ from .._core.errors import ConfigError, SuishaError
 from .._core.outage import log
 from .._core.records import HistoryPoint, JobRecord, Status, StepRecord, WorkerRecord
 from .._outbox.status import OutboxStatus
-from .._stores import history
 from .._stores.protocol import FOR_EVER
+from .._stores.statistics import history
 from .._stores.storage import Storage
 from .._workflows.values import Signal
-from . import doctor, purging, queues, retrying, rotation, workflows
+from . import doctor, purging, retrying, rotation, workflows
 from .dead_letters.actions import DeadLetters
 from .doctor import Finding
 from .infra import cloudformation, policy, resources, terraform
+from .insight.actions import InsightActions
 from .queues import QueueRecord
 from .records import Records
 from .schedule_actions import ScheduleActions
-from .searching import JobSearch, Selection, Which
+from .searching import JobSearch, Narrowing, Selection, Which
 from .setup import Setup
 from .workflows import Workflows
 
 _MOST_POINTS = 20_000
 
 
-class Admin(ScheduleActions):
+class Admin(InsightActions, ScheduleActions):
     """Inspects and controls an app. Methods about single jobs, workers or pauses need a store."""
 
     def __init__(self, setup: Setup) -> None:
@@ -55,8 +56,8 @@ class Admin(ScheduleActions):
     ) -> list[JobRecord]:
         """Lists records by last change, newest first. To page, pass the last `cursor` as
         `after`."""
-        selection = Selection(status, queue, name, since, until, after)
-        return io.run(selection.search(self._records, "", limit)).jobs
+        selection = Selection("", status, queue, name, since, until, after)
+        return io.run(selection.search(self._records, limit)).jobs
 
     async def ajobs(
         self,
@@ -70,26 +71,49 @@ class Admin(ScheduleActions):
         limit: int = 50,
     ) -> list[JobRecord]:
         """The async form of `jobs`."""
-        selection = Selection(status, queue, name, since, until, after)
-        return (await io.arun(selection.search(self._records, "", limit))).jobs
+        selection = Selection("", status, queue, name, since, until, after)
+        return (await io.arun(selection.search(self._records, limit))).jobs
 
-    def search(self, text: str, *, limit: int = 50, **which: Unpack[Which]) -> JobSearch:
-        """Find text in the id, arguments or errors of the 5,000 newest that `jobs` would give."""
-        return io.run(Selection(**which).search(self._records, text, limit))
+    def search(
+        self, text: str, *, limit: int = 50, whole: bool = False, **which: Unpack[Which]
+    ) -> JobSearch:
+        """Finds text in the id, arguments or errors of the 5,000 newest that `jobs` would give.
 
-    async def asearch(self, text: str, *, limit: int = 50, **which: Unpack[Which]) -> JobSearch:
+        With `whole`, it goes on until it has found `limit` or seen them all. It also takes the
+        filters `error`, a kind from `errors`, and `parent`, a workflow's id.
+        """
+        return io.run(Selection(text, **which).search(self._records, limit, whole=whole))
+
+    async def asearch(
+        self, text: str, *, limit: int = 50, whole: bool = False, **which: Unpack[Which]
+    ) -> JobSearch:
         """The async form of `search`."""
-        return await io.arun(Selection(**which).search(self._records, text, limit))
+        return await io.arun(Selection(text, **which).search(self._records, limit, whole=whole))
 
-    def counts(self, *, queue: str | None = None, name: str | None = None) -> dict[Status, int]:
-        """Counts the records that the store still has, by status."""
-        return io.run(self._records.counts(queue, name))
+    def counts(
+        self,
+        *,
+        queue: str | None = None,
+        name: str | None = None,
+        text: str = "",
+        **others: Unpack[Narrowing],
+    ) -> dict[Status, int]:
+        """Counts the records that the store still has, by status. It takes the filters of `search`.
+
+        With `text`, `error` or `parent`, it reads every record that the other filters select.
+        """
+        return io.run(Selection(text, None, queue, name, **others).counts(self._records))
 
     async def acounts(
-        self, *, queue: str | None = None, name: str | None = None
+        self,
+        *,
+        queue: str | None = None,
+        name: str | None = None,
+        text: str = "",
+        **others: Unpack[Narrowing],
     ) -> dict[Status, int]:
         """The async form of `counts`."""
-        return await io.arun(self._records.counts(queue, name))
+        return await io.arun(Selection(text, None, queue, name, **others).counts(self._records))
 
     def history(
         self, *, last: checks.Duration = 3600, step: checks.Duration = 60, queue: str | None = None
@@ -215,11 +239,11 @@ class Admin(ScheduleActions):
     def queues(self) -> list[QueueRecord]:
         """Lists the app's queues with their counts, or all of the broker's if the app names
         none."""
-        return io.run(self._queues())
+        return io.run(self._survey(self._setup.plan()))
 
     async def aqueues(self) -> list[QueueRecord]:
         """The async form of `queues`."""
-        return await io.arun(self._queues())
+        return await io.arun(self._survey(self._setup.plan()))
 
     def purge(self, queue: str) -> None:
         """Deletes a queue's messages, marks its waiting jobs as cancelled, and frees their keys.
@@ -286,9 +310,6 @@ class Admin(ScheduleActions):
         self._setup.plan()
         self._setup.storage("reencrypt")
         return rotation.reencrypt(self._setup.services)
-
-    def _queues(self) -> Coroutine[Any, Any, list[QueueRecord]]:
-        return queues.survey(self._setup.plan(), self._setup.prefix, self._setup.services)
 
     def _purge(self, queue: str) -> Coroutine[Any, Any, purging.Purged]:
         [found] = self._setup.plan([queue]).queues

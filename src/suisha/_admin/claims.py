@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from .._core import io, sqs
 from .._core.batcher import PATIENCE
-from .._core.errors import StoreError
+from .._core.errors import StoreError, SuishaError
 from .._stores.protocol import Need
 from .._stores.storage import Storage, key_of, succeeds
 
@@ -21,7 +21,10 @@ CLAIM_LIFE = PATIENCE + 12
 _COMPLETION_LIFE = 600
 """By then the job's record shows the new generation, which refuses a second retry by itself."""
 _TURN_LIFE = 15
+_REQUEST_LIFE = 86_400
 _LOOK_AGAIN = 0.1
+_scanners = io.PerProcess(dict[str, str])
+"""Who in this process is reading each dead-letter queue."""
 
 
 class Ending(NamedTuple):
@@ -73,32 +76,50 @@ async def turn_at(address: str, storage: Storage | None, patience: float) -> Asy
     """Wait for any other command that is reading this dead-letter queue.
 
     A scan hides all that it has seen, so two at once would each miss messages. That loses none, so
-    with no store, or after `patience` seconds, the command goes ahead.
+    after `patience` seconds the command goes ahead. With no store, it sees only this process.
     """
-    if storage is None:
-        yield
-        return
     owner, key = os.urandom(8).hex(), key_of("scan", sqs.name_in(address))
+    scanners = _scanners.get()
 
     async def is_taken() -> bool:
         with contextlib.suppress(StoreError):
-            return (await storage.acquire((owner, [Need(key, 1, _TURN_LIFE)]))).blocked >= 0
-        return False
+            if storage:
+                return (await storage.acquire((owner, [Need(key, 1, _TURN_LIFE)]))).blocked >= 0
+        return scanners.setdefault(address, owner) != owner
 
     async def keep() -> None:
         while True:
             await io.sleep(_TURN_LIFE / 3)
             await is_taken()
 
-    deadline = time.monotonic() + patience
-    while await is_taken() and time.monotonic() < deadline:
-        await io.sleep(_LOOK_AGAIN)
-    keeping = asyncio.create_task(keep())
+    deadline, keeping = time.monotonic() + patience, asyncio.create_task(keep())
     try:
+        while await is_taken() and time.monotonic() < deadline:
+            await io.sleep(_LOOK_AGAIN)
         yield
     finally:
         keeping.cancel()
-        await succeeds(storage.release((key, owner, 0)))
+        if scanners.get(address) == owner:
+            del scanners[address]
+        if storage:
+            await succeeds(storage.release((key, owner, 0)))
+
+
+@contextlib.asynccontextmanager
+async def first_time(storage: Storage, *request: str) -> AsyncIterator[bool]:
+    """Yields whether this request has not been made before. One that fails may be made again.
+
+    Any event loop may use it.
+    """
+    ask, key, owner = storage.coordination.ask, key_of("request", *request), os.urandom(8).hex()
+    needs = [(owner, [Need(key, 1, _REQUEST_LIFE)])]
+    [answer] = await io.arun(ask(lambda store: store.acquire(needs), insist=True))
+    try:
+        yield answer.blocked < 0
+    except SuishaError as error:
+        if not getattr(error, "maybe_sent", False):
+            await io.arun(succeeds(ask(lambda store: store.release([(key, owner, 0)]))))
+        raise
 
 
 async def to_its_end(step: Coroutine[Any, Any, None]) -> None:

@@ -52,6 +52,12 @@ def is_cancelled_by_hand(stored: Stored) -> bool:
     return bucket_in(stored.bucket).status == "cancelled" and not is_purged(stored)
 
 
+def open_attempt(stored: Stored) -> Attempt | None:
+    """Returns the last attempt if nothing has said that it ended."""
+    last = _attempt(stored.attempts[-1], moment(0)) if stored.attempts else None
+    return last if last and last.outcome == "processing" else None
+
+
 def record(id: str, stored: Stored) -> JobRecord:
     status, queue, name = bucket_in(stored.bucket)
     head, detail, updated_at = head_in(stored), detail_in(stored), moment(stored.time / 1e6)
@@ -75,6 +81,7 @@ def record(id: str, stored: Stored) -> JobRecord:
         is_workflow=head.is_workflow,
         waiting_for=detail.waiting_for or None,
         parent=head.parent and head.parent[0],
+        group=head.group,
     )
 
 

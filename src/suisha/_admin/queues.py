@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from functools import partial
 from typing import Literal
 
@@ -16,10 +17,11 @@ from .._core import outcomes, sqs
 from .._core.batcher import PATIENCE
 from .._core.errors import BrokerError
 from .._core.outage import Outage
+from .._core.records import Cause
 from .._core.specs import Plan, QueueSpec
 from .._core.sqs import QueueInfo
+from .._wire.envelope import moment
 from .._worker.services import Services
-from . import serving
 
 _SQS_MOST_RECEIVES = 1000
 _REGION_OR_ACCOUNT = re.compile(r"\b[a-z]{2}(?:-[a-z]+)+-\d+\b|\b\d{12}\b")
@@ -48,6 +50,16 @@ class QueueRecord(Struct, frozen=True, kw_only=True):
     """The other queues of this list that have the same dead-letter queue."""
     unserved: bool = False
     """Messages wait, and the store knows of no worker that polls it and of no recent run."""
+    counted_at: datetime | None = None
+    causes: list[Cause] = []
+    """What keeps its messages from starting."""
+    oldest_wait: float | None = None
+    """Seconds that the oldest ready job has waited. A consumer's messages have no record yet."""
+    pace: float | None = None
+    """How many of its messages end each second. It is measured only while some are ready."""
+    drain_time: float | None = None
+    """Seconds until none is ready, if jobs go on arriving and ending as they are now. It is None
+    if the queue is not getting shorter."""
 
 
 def layout_of(queue: QueueSpec, attempts: int) -> QueueInfo:
@@ -59,18 +71,21 @@ def layout_of(queue: QueueSpec, attempts: int) -> QueueInfo:
     return sqs.dead_letter_layout(sqs.name_in(queue.address), visibility, receives)
 
 
-async def survey(plan: Plan, prefix: str, services: Services) -> list[QueueRecord]:
-    """Counts the plan's queues. If it has none, counts the broker's, except dead-letter queues."""
+async def count(
+    plan: Plan, prefix: str, services: Services
+) -> tuple[list[QueueRecord], BrokerError | None]:
+    """Counts the plan's queues. If it has none, counts the broker's, except dead-letter queues.
+
+    It also returns the error if the broker itself is down, and not just one queue at fault.
+    """
     if not (queues := plan.queues):
         names = await services.outage.outlast(partial(services.broker.queues, prefix), PATIENCE)
         dead = {sqs.dead_letter_layout(name).dead_letters for name in names}
         queues = [QueueSpec(name=n.removeprefix(prefix), address=n) for n in names if n not in dead]
-    if services.storage:
-        await services.storage.broadcasts.sync()
-    found = _shared(await asyncio.gather(*[_count(queue, services) for queue in queues]))
-    waiting = [queue.name for queue in found if queue.ready and not queue.in_flight]
-    unserved = await serving.unserved(waiting, plan, services)
-    return [replace(queue, unserved=queue.name in unserved) for queue in found]
+    counted = await asyncio.gather(*[_count(queue, services) for queue in queues])
+    outages = [error for *_, error in counted if error and error.transient]
+    is_down = bool(outages) and len(outages) == len(counted)
+    return _shared([each[:2] for each in counted]), outages[0] if is_down else None
 
 
 def dead_count(queue: QueueRecord, queues: Sequence[QueueRecord]) -> int | None:
@@ -80,8 +95,11 @@ def dead_count(queue: QueueRecord, queues: Sequence[QueueRecord]) -> int | None:
     return None if queue.dead is None else queue.dead + sum(others)
 
 
-async def _count(queue: QueueSpec, services: Services) -> tuple[QueueRecord, str | None]:
-    """Returns the queue's counts, and the address of its dead-letter queue."""
+async def _count(
+    queue: QueueSpec, services: Services
+) -> tuple[QueueRecord, str | None, BrokerError | None]:
+    """Returns the queue's counts, the address of its dead-letter queue, and any error."""
+    began = moment(services.clock.now())
     broker, ask = services.broker, partial(services.outage.outlast, patience=3)
     try:
         depth = await ask(partial(broker.depth, queue.address))
@@ -90,14 +108,14 @@ async def _count(queue: QueueSpec, services: Services) -> tuple[QueueRecord, str
         )
         dead = await ask(partial(broker.depth, target)) if target else None
     except BrokerError as error:
-        return QueueRecord(name=queue.name, error=str(error)), None
+        return QueueRecord(name=queue.name, error=str(error)), None, error
     record = QueueRecord(
         name=queue.name,
         **asdict(depth),
         dead=dead.ready + dead.in_flight if dead else None,
-        paused=queue.name in services.paused,
+        counted_at=began,
     )
-    return record, target
+    return record, target, None
 
 
 def _shared(counted: Sequence[tuple[QueueRecord, str | None]]) -> list[QueueRecord]:

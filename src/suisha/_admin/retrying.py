@@ -38,7 +38,7 @@ async def retry(
     by_queue = defaultdict[str, dict[str, Stored]](dict)
     for first in range(0, len(ids), _AT_ONCE):
         for id, stored in (await records.read_many(ids[first : first + _AT_ONCE])).items():
-            if why := _obstacle(id, stored):
+            if why := obstacle(id, stored):
                 refusals[id] = why
             elif stored:
                 by_queue[bucket_in(stored.bucket).queue][id] = stored
@@ -67,13 +67,13 @@ class _Retrial:
             jobs = {id: stored for id, stored in jobs.items() if id not in flows}
         # Oldest first, which keeps a FIFO group's order.
         order = sorted(jobs, key=lambda id: heads[id].created)
-        whole = [id for id in order if _is_whole(jobs[id])]
+        whole = [id for id in order if is_whole(jobs[id])]
         for first in range(0, len(whole), _AT_ONCE):
             part = {id: jobs[id] for id in whole[first : first + _AT_ONCE]}
             await to_its_end(self._from_records(part))
         if rest := {id: jobs[id] for id in jobs.keys() - whole}:
             await self._from_dead_letters(rest)
-        if died := [id for id in whole if id not in self._refusals and _has_died(id, jobs[id])]:
+        if died := [id for id in whole if id not in self._refusals and has_died(id, jobs[id])]:
             await self._delete_dead_letters(died)
         return self._refusals
 
@@ -97,7 +97,7 @@ class _Retrial:
             await succeeds(self._storage.post((_old_copies(id, stored)[1], UNIQUE_LIFE)))
             if wake:  # If that fails, a sweep wakes it.
                 await succeeds(wake())
-        if died := [id for id in wakes if _has_died(id, jobs[id])]:
+        if died := [id for id in wakes if has_died(id, jobs[id])]:
             await self._delete_dead_letters(died)
 
     async def _from_records(self, jobs: dict[str, Stored]) -> None:
@@ -188,7 +188,7 @@ class _Retrial:
             )
 
 
-def _obstacle(id: str, stored: Stored | None) -> str | None:
+def obstacle(id: str, stored: Stored | None) -> str | None:
     if not stored:
         return f"The store has no record of {id!r}. It may have expired."
     if (status := bucket_in(stored.bucket).status) not in ("failed", "cancelled"):
@@ -201,17 +201,17 @@ def _obstacle(id: str, stored: Stored | None) -> str | None:
 def _overtaken(id: str, now: Stored | None) -> str:
     """Explains why a job that could be retried a moment ago no longer can."""
     if now is None or bucket_in(now.bucket).status == "success":
-        return str(_obstacle(id, now))
+        return str(obstacle(id, now))
     return f"Job {id} is already being retried, by another retry or by a redrive."
 
 
-def _is_whole(stored: Stored) -> bool:
+def is_whole(stored: Stored) -> bool:
     head = head_in(stored)
-    is_whole = head.is_whole or not head.altered
-    return bool(detail_in(stored).message) or (is_whole and head.arguments is not None)
+    is_intact = head.is_whole or not head.altered
+    return bool(detail_in(stored).message) or (is_intact and head.arguments is not None)
 
 
-def _has_died(id: str, stored: Stored) -> bool:
+def has_died(id: str, stored: Stored) -> bool:
     """A job that was cancelled just as it failed has a dead letter too."""
     job = record(id, stored)
     return not detail_in(stored).message and "failed" in (

@@ -1,7 +1,9 @@
 """Lists, makes, pauses and runs schedules: those that jobs declare, and those made at run time."""
 
+import asyncio
+import contextlib
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime, timedelta, tzinfo
 from typing import Any
 
@@ -9,21 +11,34 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from .._controls import schedules
-from .._controls.schedules import KIND, Stored, stored_in
+from .._controls.schedules import KIND, LAST_RUNS, Stored, stored_in
 from .._core import checks
 from .._core.checks import Duration
 from .._core.cron import Cron
-from .._core.errors import BrokerError, ConfigError, EnqueueError, SuishaError
+from .._core.errors import BrokerError, ConfigError, EnqueueError, StoreError, SuishaError
+from .._core.records import JobRecord, Status
 from .._core.specs import HandlerSpec, Plan
 from .._stores import entries
+from .._stores.entries import bucket_in
+from .._stores.protocol import NEVER
 from .._wire import envelope
 from .._wire.envelope import moment
 from .._worker.cron.marks import MARK_LIFE, mark_of
 from .._worker.cron.schedules import id_of_tick, message_of_tick, pause_of
 from .._worker.services import Services
+from .records import Records
 
 MOST_LISTED = 1000
 _MAX_NAME = 200
+_MISSED_AFTER = 60
+
+
+class ScheduleRun(Struct, frozen=True, kw_only=True):
+    """One job of a schedule."""
+
+    id: str
+    status: Status
+    created_at: datetime
 
 
 class ScheduleRecord(Struct, frozen=True, kw_only=True):
@@ -42,6 +57,12 @@ class ScheduleRecord(Struct, frozen=True, kw_only=True):
     job: str = ""
     every: timedelta | None = None
     paused: bool = False
+    missed_at: datetime | None = None
+    """A tick that is over a minute past and has not been enqueued, as when no worker is running."""
+    is_unknown: bool = False
+    """No worker has ever had this declared schedule, so nothing will enqueue its ticks."""
+    runs: list[ScheduleRun] = []
+    """The last five that have records, the latest first. A declared one lists any of its job."""
 
 
 def stored_for(
@@ -82,8 +103,15 @@ class Schedules:
         assert services.storage
         self._declared = {job.name: job for job in plan.jobs.values() if job.cron}
         self._services, self._storage, self._now = services, services.storage, services.clock.now
+        self._records = Records(services.storage, services.clock)
 
     async def declared(self) -> list[ScheduleRecord]:
+        found = await self.declared_without_runs()
+        buckets = list(await self._records.sizes((None, None, None))) if found else []
+        runs = await asyncio.gather(*[self._runs_of(each.job, buckets) for each in found])
+        return [replace(each, runs=some) for each, some in zip(found, runs, strict=True)]
+
+    async def declared_without_runs(self) -> list[ScheduleRecord]:
         jobs, ask = list(self._declared.values()), self._storage.link.ask
         unmoved = [(mark_of(job), 0.0, 0.0, float(MARK_LIFE)) for job in jobs]
         marks = await ask(lambda store: store.advance(unmoved), insist=True)
@@ -97,7 +125,18 @@ class Schedules:
         most, ask = checks.count("limit", limit, most=MOST_LISTED), self._storage.link.ask
         start = str(after or "").encode(errors="replace").decode()
         found = await ask(lambda store: store.list_documents(KIND, start, most), insist=True)
-        return [_stored_record(each.key, stored_in(each.value)) for each in found]
+        listed = {each.key: stored_in(each.value) for each in found}
+        ids = [id for each in listed.values() for id in each.recent]
+        jobs = {job.id: job for job in await self._records.jobs(ids)}
+        return [
+            _stored_record(name, each, _runs(filter(None, map(jobs.get, each.recent))), self._now())
+            for name, each in listed.items()
+        ]
+
+    async def _runs_of(self, job: str, buckets: Sequence[str]) -> list[ScheduleRun]:
+        own = [bucket for bucket in buckets if bucket_in(bucket).name == job]
+        found, _ = await self._records.stored_page(own, 0, (NEVER, ""), LAST_RUNS)
+        return _runs(await self._records.decoded(found, ()))
 
     async def save(self, name: str, new: Stored) -> None:
         """Saving the same timing again keeps its next tick, so it is safe to do at every start."""
@@ -110,8 +149,9 @@ class Schedules:
             if not old:
                 return new
             is_same = (old.cron, old.timezone, old.every) == (new.cron, new.timezone, new.every)
+            following = old.next if is_same else new.next
             return replace(
-                new, next=old.next if is_same else new.next, last=old.last, is_paused=old.is_paused
+                new, next=following, last=old.last, is_paused=old.is_paused, recent=old.recent
             )
 
         await self._revise(name, merged)
@@ -164,6 +204,9 @@ class Schedules:
             raise EnqueueError(
                 f'Schedule "{name}" could not be run. {result}', maybe_sent=result.maybe_applied
             )
+        with contextlib.suppress(StoreError):  # The job is sent, and would only not be listed.
+            if not job:
+                await self._revise(name, lambda old: old and old.having_sent(id))
         return id
 
     async def _revise(self, name: str, change: Callable[[Stored | None], Stored | None]) -> bool:
@@ -197,10 +240,23 @@ class Schedules:
             next_at=moment(upcoming) if upcoming < math.inf and not is_paused else None,
             job=job.name,
             paused=is_paused,
+            missed_at=None if is_paused or not mark else _missed(job.cron.next(mark), self._now()),
+            is_unknown=not mark,
         )
 
 
-def _stored_record(name: str, stored: Stored) -> ScheduleRecord:
+def _missed(tick: float, now: float) -> datetime | None:
+    return moment(tick) if 0 < tick < now - _MISSED_AFTER else None
+
+
+def _runs(jobs: Iterable[JobRecord]) -> list[ScheduleRun]:
+    runs = [ScheduleRun(id=job.id, status=job.status, created_at=job.created_at) for job in jobs]
+    return sorted(runs, key=lambda run: run.created_at, reverse=True)
+
+
+def _stored_record(
+    name: str, stored: Stored, runs: list[ScheduleRun], now: float
+) -> ScheduleRecord:
     return ScheduleRecord(
         name=name,
         queue=stored.queue,
@@ -212,6 +268,8 @@ def _stored_record(name: str, stored: Stored) -> ScheduleRecord:
         job=stored.job,
         every=timedelta(seconds=stored.every) if stored.every else None,
         paused=stored.is_paused,
+        missed_at=_missed(stored.due, now),
+        runs=runs,
     )
 
 

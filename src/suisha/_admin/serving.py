@@ -5,8 +5,8 @@ from collections.abc import Collection
 
 from .._core.errors import StoreError
 from .._core.specs import Plan
-from .._stores import history
 from .._stores.entries import bucket_in
+from .._stores.statistics import history
 from .._worker.services import Services
 from .records import Records
 
@@ -28,9 +28,7 @@ async def unserved(waiting: Collection[str], plan: Plan, services: Services) -> 
         served = {queue for worker in await records.workers() for queue in worker.queues}
         buckets = map(bucket_in, await records.sizes((None, None, None)))
         with_jobs = {queue for status, queue, _ in buckets if status in ("queued", "scheduled")}
-        for queue in set(waiting) - served:
-            if (queue in with_jobs or plan.handlers_on(queue)) and queue not in services.paused:
-                points = await history.read(storage.records, now - LATELY, now, 60, queue)
-                if not any(p.run_time is not None or p.success or p.failed for p in points):
-                    found.add(queue)
+        active = await history.by_queue(storage.records, now - LATELY, now)
+        idle = {q for q in waiting if not (q in served or q in active or q in services.paused)}
+        found = {queue for queue in idle if queue in with_jobs or plan.handlers_on(queue)}
     return found

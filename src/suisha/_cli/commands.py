@@ -92,7 +92,7 @@ def demo(
 ) -> None:
     """Watch sample jobs succeed, retry and fail, on the embedded broker, with the dashboard."""
     stopping.exit_on_signals()
-    from .demo import run
+    from .demo.running import run
 
     run(seconds)
 

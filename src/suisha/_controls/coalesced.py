@@ -20,7 +20,7 @@ from .._core.sqs import TIME_SLACK
 from .._producer import coalescing
 from .._producer.coalescing import Calls, Started, revise
 from .._producer.sender import log_unexpected
-from .._stores.storage import new_version
+from .._stores.documents import new_version
 from .._wire import envelope
 from .._wire.encryption import Keyring, UnknownKey
 from .._wire.envelope import Envelope
@@ -50,7 +50,8 @@ def decide(
     pending, started, generation = calls.pending, calls.started, job.extras.generation
     is_busy = bool(started and started.lease > now)
     since = job.extras.limited_since.timestamp() if job.extras.limited_since else now
-    wait = Outcome(Kind.WAIT, min(max((now - since) / 4, 1), _LONGEST_WAIT))
+    delay = min(max((now - since) / 4, 1), _LONGEST_WAIT)
+    wait = Outcome(Kind.WAIT, delay, cause=("debounce", ""))
 
     def start(body: str) -> Started:
         return Started(job.id, generation, body, _called(body), owner, now + lease)

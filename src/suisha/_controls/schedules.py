@@ -14,13 +14,13 @@ from .._core.cron import Cron
 from .._core.errors import BrokerError, ConfigError
 from .._core.sqs import Outgoing
 from .._stores import entries
-from .._stores.documents import Document, Put
-from .._stores.storage import new_version
+from .._stores.documents import Document, Put, new_version
 from .._wire import envelope
 from .._worker.periodic import Periodic
 from .._worker.services import Services
 
 KIND = "schedule"
+LAST_RUNS = 5
 _AT_ONCE = 500
 _CLAIM = 20
 """If a worker dies, another takes the ticks that it had claimed after this many seconds."""
@@ -39,6 +39,11 @@ class Stored(Struct, frozen=True, omit_defaults=True):
     expires: float = 0
     last: float = 0
     is_paused: bool = False
+    recent: tuple[str, ...] = ()
+    """The ids of its last few jobs, the latest first."""
+
+    def having_sent(self, id: str) -> "Stored":
+        return replace(self, recent=(id, *self.recent)[:LAST_RUNS])
 
     @property
     def due(self) -> float:
@@ -111,7 +116,7 @@ async def _send(services: Services, document: Document, now: float, every_tick: 
     if isinstance(result, BrokerError):
         services.outage.refused(f'A tick of the schedule "{name}" is not enqueued yet.', result)
         return None
-    after = replace(stored, last=tick, next=following)
+    after = replace(stored.having_sent(id_of_tick(name, tick)), last=tick, next=following)
     return Put(KIND, name, document.version, new_version(), entries.dump(after), after.due)
 
 

@@ -44,6 +44,8 @@ class Outcome(Struct, frozen=True):
     the message is only reported and deleted."""
     stays: bool = False
     """It waits hidden in its queue and not as a copy, so that a redrive policy counts its runs."""
+    cause: tuple[str, str] | None = None
+    """For a wait, the kind and the name of what it waits for, as operators are to be told."""
 
 
 QUEUES_OWN = -1
@@ -72,7 +74,7 @@ GIVE_UP_AT = 10
 
 def during_outage(chance: float) -> Outcome:
     """The wait of a message that needs the store while that is down. `chance` is from 0 to 1."""
-    return Outcome(Kind.WAIT, OUTAGE_WAIT * (1 + chance))
+    return Outcome(Kind.WAIT, OUTAGE_WAIT * (1 + chance), cause=("store", ""))
 
 
 def dead(error: BaseException) -> Outcome:
@@ -130,7 +132,8 @@ def after_unknown(error: BaseException, waited: float) -> Outcome:
     """
     if waited >= DEPLOY_PATIENCE:
         return Outcome(Kind.DEAD, 0, f"{describe(error)} No worker knew it for an hour.", error)
-    return Outcome(Kind.UNKNOWN, min(max(waited / 4, 5), 60), describe(error), error)
+    delay = min(max(waited / 4, 5), 60)
+    return Outcome(Kind.UNKNOWN, delay, describe(error), error, cause=("unknown", ""))
 
 
 def after_unknown_in_place(error: BaseException, receives: int) -> Outcome:

@@ -21,7 +21,7 @@ from .link import Link
 from .loss_detection import MARKER, Change, LossDetector
 from .protocol import BROADCAST_MEMORY, Coordination
 
-CANCEL, PAUSE, SUPERSEDED = "cancel:", "pause:", "superseded:"
+CANCEL, PAUSE, SUPERSEDED, DELETED = "cancel:", "pause:", "superseded:", "deleted:"
 
 _AT_ONCE = 5000
 _PRUNE_EVERY = 3600
@@ -41,13 +41,16 @@ class Broadcasts:
         self.cancelled: dict[str, float] = {}
         self.superseded: dict[str, float] = {}
         """The copies of jobs that a retry by hand has replaced, as `GENERATION:ID`."""
+        self.deleted: dict[str, float] = {}
+        """The cancelled jobs whose records are deleted, and are not to be written again."""
         self.paused: dict[str, float] = {}
-        """The paused queues. Each of these three dicts gives the time at which an entry ends."""
+        """The paused queues. Each of these dicts gives the time at which an entry ends."""
         self.serial = 0
         self.losses = 0
         """How often this process has found that the store had lost what it held."""
         self._link = link
         self._kinds = {CANCEL: self.cancelled, PAUSE: self.paused, SUPERSEDED: self.superseded}
+        self._kinds[DELETED] = self.deleted
         self._detector = LossDetector()
         self._syncing = asyncio.Lock()
         self._followers = 0
@@ -77,7 +80,7 @@ class Broadcasts:
                 await self._end_timed_pauses()
         if time.monotonic() > self._prune_at:
             self._prune_at, now = time.monotonic() + _PRUNE_EVERY, self._now()
-            for known in (self.cancelled, self.superseded):
+            for known in (self.cancelled, self.superseded, self.deleted):
                 for key in [key for key, ends in known.items() if ends < now]:
                     del known[key]
 

@@ -1,5 +1,6 @@
 """The store's role of keeping documents: values that are replaced only if no one else has."""
 
+import os
 from collections.abc import Sequence
 from typing import Protocol
 
@@ -32,8 +33,12 @@ class Put(Struct, array_like=True, frozen=True, gc=False):
     """Seconds until it expires. With 0 it never does, and only then is it listed."""
 
 
+def new_version() -> str:
+    return os.urandom(8).hex()
+
+
 class Documents(Role, Protocol):
-    """Schedules, and the calls that a job with `debounce` or `unique_until` has gathered."""
+    """Schedules, debounced calls, examples of errors, and what workers last said."""
 
     async def read_documents(self, keys: Sequence[tuple[str, str]]) -> list[Document | None]:
         """Return the document of each kind and key."""

@@ -14,7 +14,9 @@ from msgspec.structs import replace
 from .._core.errors import SuishaError
 from .._wire.encryption import Keyring
 from . import entries
-from .protocol import Stored, Update
+from .documents import Document, Put
+from .protocol import Count, Stored, Update
+from .statistics import errors
 from .workflows import Store
 
 _SECRET = (
@@ -57,7 +59,7 @@ def opened(entry: str, keyring: Keyring) -> str:
 
 
 class EncryptedRecords:
-    """Stands for a store, and passes on all but the reading and writing of records."""
+    """Stands for a store, and passes on all but records, and the examples of errors."""
 
     def __init__(self, store: Store, keyring: Keyring) -> None:
         self._store, self._keyring = store, keyring
@@ -65,9 +67,7 @@ class EncryptedRecords:
     def __getattr__(self, name: str) -> Any:
         return getattr(self._store, name)
 
-    async def write(
-        self, updates: Sequence[Update], counts: Sequence[tuple[str, str, int]]
-    ) -> None:
+    async def write(self, updates: Sequence[Update], counts: Sequence[Count]) -> None:
         def seal(update: Update) -> Update:
             texts = {name: getattr(update, name) for name in ("head", "detail", "attempt")}
             return replace(
@@ -84,3 +84,22 @@ class EncryptedRecords:
             ]
             each.head, each.detail, *each.attempts = texts
         return found
+
+    async def put_documents(self, puts: Sequence[Put]) -> list[bool]:
+        return await self._store.put_documents(
+            [
+                replace(put, value=sealed(put.value, self._keyring))
+                if put.kind == errors.KIND
+                else put
+                for put in puts
+            ]
+        )
+
+    async def read_documents(self, keys: Sequence[tuple[str, str]]) -> list[Document | None]:
+        found = zip(keys, await self._store.read_documents(keys), strict=True)
+        return [
+            replace(each, value=opened(each.value, self._keyring))
+            if each and kind == errors.KIND
+            else each
+            for (kind, _), each in found
+        ]

@@ -114,6 +114,10 @@ class Detail(Struct, omit_defaults=True, gc=False):
     is_deleted: bool = False
     """That message was deleted before this run, so it does not come back if its worker dies."""
     waiting_for: str = ""
+    cause: tuple[str, str] | None = None
+    """The kind and the name of what made it wait, such as a limit."""
+    was_due: float | None = None
+    """When it would have run, had it not been cancelled."""
 
 
 class AttemptEntry(Struct, omit_defaults=True, gc=False):

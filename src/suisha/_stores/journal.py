@@ -10,9 +10,9 @@ from .._core.errors import StoreError
 from .._core.outage import log
 from . import entries, maintenance
 from .entries import Keep
-from .history import Tally
 from .link import Link
 from .protocol import Records, Update
+from .statistics.history import Tally
 
 _LINGER = 0.1
 _BATCH = 500

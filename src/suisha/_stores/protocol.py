@@ -21,6 +21,9 @@ FOR_EVER = 100 * 365 * 86_400
 NEVER = 2**53
 """Later than any time in microseconds, and so than any serial number."""
 
+Count = tuple[str, str, int] | tuple[str, str, int, int]
+"""A counter, a field, an amount to add, and perhaps a life in place of `COUNTER_LIFE`."""
+
 
 class WritesRefused(StoreError):
     """The store answers, and may still be read, but it is full or read-only."""
@@ -110,10 +113,8 @@ class Records(Role, Protocol):
     A record's time is its writer's, and `now` is the reader's.
     """
 
-    async def write(
-        self, updates: Sequence[Update], counts: Sequence[tuple[str, str, int]]
-    ) -> None:
-        """Apply the updates, and add each count, given as (counter, field, amount)."""
+    async def write(self, updates: Sequence[Update], counts: Sequence[Count]) -> None:
+        """Apply the updates, and add each count."""
 
     async def read(self, ids: Sequence[str], now: int) -> list[Stored | None]:
         """Return each id's record, or None if it is missing or has expired."""
@@ -125,6 +126,12 @@ class Records(Role, Protocol):
         self, buckets: Sequence[str], before: tuple[int, str], since: int, most: int
     ) -> list[tuple[int, str]]:
         """Return the time and id of the newest `most` records in each bucket, in no order."""
+
+    async def oldest(self, buckets: Sequence[str], most: int) -> list[tuple[int, str]]:
+        """Return the time and id of the oldest `most` records in each bucket, in no order."""
+
+    async def count(self, buckets: Sequence[str], since: int, before: int) -> list[int]:
+        """Return how many records of each bucket have a time in that range."""
 
     async def evict(self, bucket: str, count: int) -> None:
         """Delete the bucket's `count` oldest records."""

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import msgspec
 
 from .._core import io
-from .protocol import NEVER, Answer, Need, Stored, Update
+from .protocol import NEVER, Answer, Count, Need, Stored, Update
 from .redis_lasting import RedisLasting
 from .redis_url import RedisUrl
 
@@ -37,9 +37,7 @@ class RedisStore(RedisLasting):
         self._origins: dict[str, set[str]] = {}
         """For each bucket, the buckets that its records came from. Declaring them saves a run."""
 
-    async def write(
-        self, updates: Sequence[Update], counts: Sequence[tuple[str, str, int]]
-    ) -> None:
+    async def write(self, updates: Sequence[Update], counts: Sequence[Count]) -> None:
         """Write in chunks, with the counts last so that a repeated call adds them only once."""
         *earlier, last = list(_chunks(updates)) or [()]
         for chunk in earlier:
@@ -60,8 +58,15 @@ class RedisStore(RedisLasting):
         found = await self._for_each("page", "index:", buckets, before, since, most)
         return [(int(time), id) for time, id in found]
 
+    async def oldest(self, buckets: Sequence[str], most: int) -> list[tuple[int, str]]:
+        found = await self._for_each("oldest", "index:", buckets, most)
+        return [(int(time), id) for time, id in found]
+
+    async def count(self, buckets: Sequence[str], since: int, before: int) -> list[int]:
+        return await self._for_each("count", "index:", buckets, since, before)
+
     async def evict(self, bucket: str, count: int) -> None:
-        ids = await self._run("oldest", self._keys([bucket], "index:"), bucket, count)
+        ids = [id for _, id in await self.oldest([bucket], count)]
         await self._for_each("evict", "record:", ids, bucket, also=[f"index:{bucket}"])
 
     async def remove(self, id: str) -> None:
@@ -134,9 +139,7 @@ class RedisStore(RedisLasting):
         if self._client:
             await self._client.start_over()
 
-    async def _write(
-        self, updates: Sequence[Update], counts: Sequence[tuple[str, str, int]]
-    ) -> None:
+    async def _write(self, updates: Sequence[Update], counts: Sequence[Count]) -> None:
         buckets = {update.bucket for update in updates}
         guesses = [origin for bucket in buckets for origin in self._origins.get(bucket, ())]
         record = f"{self._prefix}record:"

@@ -15,6 +15,7 @@ from .protocol import (
     COUNTER_LIFE,
     NEVER,
     Answer,
+    Count,
     Need,
     Stored,
     Update,
@@ -73,16 +74,14 @@ class SqliteStore:
         )
         self._now = clock.now
 
-    async def write(
-        self, updates: Sequence[Update], counts: Sequence[tuple[str, str, int]]
-    ) -> None:
+    async def write(self, updates: Sequence[Update], counts: Sequence[Count]) -> None:
         def write(db: Connection, now: float) -> None:
             sqlite_records.write(db, updates)
             db.execute("DELETE FROM counters WHERE ends <= ?", (now,))
             db.executemany(
                 "INSERT INTO counters VALUES (?, ?, ?, ?)"
                 " ON CONFLICT (key, field) DO UPDATE SET count = count + excluded.count",
-                [(*count, now + COUNTER_LIFE) for count in counts],
+                [(*count[:3], now + (*count, COUNTER_LIFE)[3]) for count in counts],
             )
 
         await self._run(write)
@@ -97,6 +96,13 @@ class SqliteStore:
         self, buckets: Sequence[str], before: tuple[int, str], since: int, most: int
     ) -> list[tuple[int, str]]:
         return await self._look(lambda db, _: sqlite_records.page(db, buckets, before, since, most))
+
+    async def oldest(self, buckets: Sequence[str], most: int) -> list[tuple[int, str]]:
+        return await self._look(lambda db, _: sqlite_records.oldest(db, buckets, most))
+
+    async def count(self, buckets: Sequence[str], since: int, before: int) -> list[int]:
+        count = sqlite_records.count
+        return await self._look(lambda db, _: [count(db, each, since, before) for each in buckets])
 
     async def evict(self, bucket: str, count: int) -> None:
         await self._run(lambda db, _: sqlite_records.evict(db, bucket, count))

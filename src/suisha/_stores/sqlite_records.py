@@ -68,6 +68,29 @@ def page(
     return [row for bucket in buckets for row in db.execute(query, (bucket, *before, since, most))]
 
 
+def oldest(db: Connection, buckets: Sequence[str], most: int) -> list[tuple[int, str]]:
+    query = "SELECT time, id FROM records WHERE bucket = ? ORDER BY time, id LIMIT ?"
+    return [row for bucket in buckets for row in db.execute(query, (bucket, most))]
+
+
+def count(db: Connection, bucket: str, since: int, before: int) -> int:
+    """Counting takes time for each row, so it counts those outside the range if they seem fewer."""
+    of_bucket = "FROM records WHERE bucket = :bucket"
+    given = {"bucket": bucket, "since": since, "before": before}
+    [(first, last, size)] = db.execute(
+        f"SELECT (SELECT min(time) {of_bucket}), (SELECT max(time) {of_bucket}),"
+        " (SELECT size FROM buckets WHERE bucket = :bucket)",
+        given,
+    )
+    if not size or since >= before:
+        return 0
+    rows = f"SELECT count(*) {of_bucket} AND"
+    query = f"{rows} time >= :since AND time < :before"
+    if 2 * (min(before, last) - max(since, first)) > last - first:
+        query = f"SELECT :size - ({rows} time < :since) - ({rows} time >= :before)"
+    return int(db.execute(query, given | {"size": size}).fetchone()[0])
+
+
 def evict(db: Connection, bucket: str, count: int) -> None:
     _delete_oldest(db, bucket, _END_OF_TIME, count)
 

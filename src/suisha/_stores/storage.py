@@ -2,7 +2,6 @@
 
 import asyncio
 import hashlib
-import os
 from collections.abc import Awaitable, Callable, Sequence
 
 from .._core.clock import Clock
@@ -10,11 +9,12 @@ from .._core.errors import StoreError
 from .._core.records import Status
 from . import entries
 from .broadcasts import Broadcasts
-from .documents import Document, Put
+from .documents import Document, Put, new_version
 from .entries import Keep
 from .journal import Journal
 from .link import Link, Pooled
 from .protocol import Answer, Coordination, Need, Records, Update
+from .statistics.writer import Statistics
 from .workflows import Store
 
 UNIQUE_LIFE = 15 * 86_400
@@ -30,6 +30,7 @@ class Storage:
         self.records: Link[Records] = link
         self.coordination: Link[Coordination] = link
         self.journal = Journal(link, keep, clock)
+        self.statistics = Statistics(link)
         self._now = clock.now
         self.broadcasts = Broadcasts(link, clock)
         self.acquire = Pooled[tuple[str, Sequence[Need]], Answer](link, lambda s, x: s.acquire(x))
@@ -78,8 +79,13 @@ class Storage:
         if unique and delay:
             await succeeds(self.renew((unique, id, delay + UNIQUE_LIFE)))
 
+    async def flush(self) -> None:
+        """Write the records and the statistics that are pending, unless the store is down."""
+        await asyncio.gather(self.journal.flush(), self.statistics.flush())
+
     async def close(self) -> None:
         self.journal.stop_trying()
+        self.statistics.stop_trying()
         await self.link.store.close()
 
 
@@ -87,10 +93,6 @@ async def succeeds(*calls: Awaitable[object]) -> bool:
     """Await the calls, and return False if any raised `StoreError`."""
     results = await asyncio.gather(*calls, return_exceptions=True)
     return not any(isinstance(result, StoreError) for result in results)
-
-
-def new_version() -> str:
-    return os.urandom(8).hex()
 
 
 def key_of(kind: str, *parts: object) -> str:

@@ -101,10 +101,12 @@ function op.write(updates, counts)
     call('EXPIRE', prefix .. 'index:' .. bucket, life)
     outlive(prefix .. 'buckets', life * 1000)
   end
+  local counters = {}
   for _, count in ipairs(counts) do
     call('HINCRBY', prefix .. 'counter:' .. count[1], count[2], digits(count[3]))
-    call('EXPIRE', prefix .. 'counter:' .. count[1], COUNTER_LIFE)
+    counters[count[1]] = count[4] or COUNTER_LIFE
   end
+  for counter, life in pairs(counters) do call('EXPIRE', prefix .. 'counter:' .. counter, life) end
   call('SET', KEYS[1], VERSION, 'EX', LONGEST_LIFE)
 end
 
@@ -163,22 +165,36 @@ local function count_before(index, time, id)
   return low
 end
 
+local function add_places(found, index, start, stop)
+  local page = start < stop and call('ZRANGE', index, start, stop - 1, 'WITHSCORES') or {}
+  for position = 1, #page, 2 do
+    found[#found + 1] = { digits(page[position + 1]), page[position] }
+  end
+end
+
 function op.page(buckets, before, since, most)
   local found = {}
   for _, bucket in ipairs(buckets) do
     local index = prefix .. 'index:' .. bucket
     local stop = count_before(index, digits(before[1]), before[2])
     local start = math.max(stop - most, call('ZCOUNT', index, '-inf', '(' .. digits(since)))
-    local page = start < stop and call('ZRANGE', index, start, stop - 1, 'WITHSCORES') or {}
-    for position = 1, #page, 2 do
-      found[#found + 1] = { digits(page[position + 1]), page[position] }
-    end
+    add_places(found, index, start, stop)
   end
   return found
 end
 
-function op.oldest(bucket, count)
-  return call('ZRANGE', prefix .. 'index:' .. bucket, 0, count - 1)
+function op.oldest(buckets, most)
+  local found = {}
+  for _, bucket in ipairs(buckets) do add_places(found, prefix .. 'index:' .. bucket, 0, most) end
+  return found
+end
+
+function op.count(buckets, since, before)
+  local counts = {}
+  for position, bucket in ipairs(buckets) do
+    counts[position] = call('ZCOUNT', prefix .. 'index:' .. bucket, digits(since), '(' .. digits(before))
+  end
+  return counts
 end
 
 function op.evict(ids, bucket)

@@ -118,5 +118,5 @@ class Services(Struct):
         await self.sender.flush()
         await asyncio.wrap_future(self.events.flushed())
         if self.storage:
-            await self.storage.journal.flush()
+            await self.storage.flush()
         await asyncio.wrap_future(logs.flushed())

@@ -98,13 +98,7 @@ async def retry(ports: Ports, id: str, generation: int | None = None) -> tuple[i
     A redrive gives its letter's `generation`. Returns the generation that the workflow now has.
     """
     while True:
-        page = await ports.read(Query(id))
-        header, old = page.header, state_in(page.header)
-        if not (header and old):
-            raise SuishaError(
-                f"Workflow {id} has no state to go on from: it never ran, or has expired. Enqueue "
-                "a new one."
-            )
+        header, old = await _with_state(ports, id)
         if generation and old.generation >= generation:
             return old.generation, header
         await _check_retry(ports, id, header, old)
@@ -122,22 +116,45 @@ async def retry(ports: Ports, id: str, generation: int | None = None) -> tuple[i
 async def retry_child(ports: Ports, id: str, step: str, index: int) -> None:
     """Has the parent run a child again once the rest of its step's children have ended."""
     while True:
-        header = (await ports.read(Query(id))).header
-        found = state_in(header)
-        if header and found and decisions.is_leased(header, ports.now()) and not found.ending:
-            raise Busy(f"Its workflow {id} is running. Try again in a moment.")
-        round = found and not found.ending and found.round
-        if not (header and round and round.step == step):
-            raise SuishaError(
-                f'Its workflow has seen it fail at step "{step}", so it cannot be '
-                f"retried alone. Retry the workflow, {id}."
-            )
+        header, round = await check_retry_child(ports, id, step)
         # The state stays as it is, but the fence shows that no run has looked in between.
         mark = [(state.retried(round), str(index), str(index))]
         due = header.due
         change = Change(id, header.fence, header.arrivals, header.state, due=due, items=mark)
         if (await ports.change(change)).is_applied:
             return
+
+
+async def check_retry(ports: Ports, id: str) -> state.State:
+    """Raises what `retry` would, and changes nothing."""
+    header, found = await _with_state(ports, id)
+    await _check_retry(ports, id, header, found)
+    return found
+
+
+async def check_retry_child(ports: Ports, id: str, step: str) -> tuple[Header, envelope.Round]:
+    """Raises what `retry_child` would, and changes nothing."""
+    header = (await ports.read(Query(id))).header
+    found = state_in(header)
+    if header and found and decisions.is_leased(header, ports.now()) and not found.ending:
+        raise Busy(f"Its workflow {id} is running. Try again in a moment.")
+    round = found and not found.ending and found.round
+    if not (header and round and round.step == step):
+        raise SuishaError(
+            f'Its workflow has seen it fail at step "{step}", so it cannot be '
+            f"retried alone. Retry the workflow, {id}."
+        )
+    return header, round
+
+
+async def _with_state(ports: Ports, id: str) -> tuple[Header, state.State]:
+    header = (await ports.read(Query(id))).header
+    if not (header and (found := state_in(header))):
+        raise SuishaError(
+            f"Workflow {id} has no state to go on from: it never ran, or has expired. Enqueue "
+            "a new one."
+        )
+    return header, found
 
 
 async def _check_open(ports: Ports, id: str, header: Header | None, name: str) -> None:

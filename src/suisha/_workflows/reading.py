@@ -1,15 +1,18 @@
 """Reads a workflow's status, steps and result from its state."""
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from .._core.records import Status, StepRecord
+from .._core.records import FailedChild, Status, StepRecord
 from .._stores.workflows import Query
 from .._wire.envelope import moment
 from .._worker.inflight import Saved
-from . import decisions, events, state
+from . import decisions, events, messages, state
 from .history import History
 from .ports import Ports, read_all
-from .state import LOG, RESULT, Entry, State, load, state_in
+from .state import LOG, RESULT, Child, Entry, Slot, State, load, state_in
+
+_MOST_FAILED = 20
 
 
 class View(Struct, frozen=True):
@@ -36,26 +39,65 @@ async def steps(ports: Ports, id: str) -> list[StepRecord]:
     found = await view(ports, id)
     entries = History(await read_all(ports, id, LOG)).entries.values() if found else ()
     is_over = bool(found and found.status in ("success", "failed", "cancelled"))
-    return [await _record(ports, id, entry, is_over) for entry in entries]
+    records = {entry.name: _record(entry, is_over, ports.now()) for entry in entries}
+    fuller = await ports.together(
+        _with_children(ports, id, entry, records[entry.name]) for entry in entries if entry.rounds
+    )
+    return list((records | {each.name: each for each in fuller}).values())
 
 
-async def _record(ports: Ports, id: str, entry: Entry, is_over: bool) -> StepRecord:
-    done, total = int(entry.has_ended), 1
-    if entry.rounds:
-        last, done = entry.rounds[-1], (total := entry.rounds[0].total)
-        if not entry.has_ended:
-            done -= last.total - (await ports.read(Query(id, state.slots(last)))).length
+def _record(entry: Entry, is_over: bool, now: float) -> StepRecord:
     is_cut_short = is_over and not entry.has_ended
     return StepRecord(
         name=entry.name,
         kind=entry.kind,
         status="cancelled" if is_cut_short else entry.status,
         error=entry.error or None,
-        done=done,
-        total=total,
+        done=int(entry.has_ended),
+        total=1,
         failures=entry.failures,
-        started_at=moment(entry.started or ports.now()),
+        started_at=moment(entry.started or now),
         ended_at=moment(entry.ended) if entry.ended else None,
         due_at=moment(entry.until) if entry.until and not is_cut_short else None,
         signal=entry.signal or None,
+        traceback=entry.trace or None,
+    )
+
+
+async def _with_children(ports: Ports, id: str, entry: Entry, record: StepRecord) -> StepRecord:
+    """It reads only a few items, however many children there are."""
+    first, last = entry.rounds[0], entry.rounds[-1]
+    sealed, slots, noted = await ports.together(
+        map(
+            ports.read,
+            [
+                Query(id, state.children(first), most=1),
+                Query(id, state.slots(last)),
+                Query(id, state.failures(last), most=_MOST_FAILED),
+            ],
+        )
+    )
+    filled = await ports.together(
+        ports.read(Query(id, state.slots(last), key=key)) for key in noted.values
+    )
+    failed = [
+        FailedChild(
+            id=messages.derived_id(id, entry.name, slot.index),
+            name=slot.name,
+            index=slot.index,
+            status="failed" if slot.status == "failed" else "cancelled",
+            error=slot.error,
+        )
+        for slot in (load(text, Slot) for page in filled for text in page.values)
+        if slot.has_failed
+    ]
+    failures = noted.length - len(noted.values) + len(failed)
+    return replace(
+        record,
+        total=first.total,
+        done=first.total - (0 if entry.has_ended else last.total - slots.length),
+        failures=entry.failures if entry.has_ended else failures,
+        child=messages.derived_id(id, entry.name, 0) if entry.kind == "call" else None,
+        child_name=load(sealed.values[0], Child).name if sealed.values else None,
+        failed_children=failed,
     )

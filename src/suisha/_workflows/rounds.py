@@ -43,6 +43,9 @@ async def fill(ports: Ports, parent: Parent, slot: Slot) -> Receipt:
     """The write that fills the last slot also makes the workflow owed a run."""
     round, due = parent.round, ports.now() + decisions.GRACE
     name, key = state.slots(round), str(parent.slot)
+    if slot.has_failed:
+        note = Arrival(parent.id, state.failures(round), key, key, 0, 0, state.NO_LIMIT)
+        await ports.add(note, patient=True)
     arrival = Arrival(parent.id, name, key, dump(slot), round.total, due, MAX_STATE)
     receipt = await ports.add(arrival, patient=True)
     if receipt.header and receipt.position < 0:

@@ -84,6 +84,10 @@ class Slot(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     error: str = ""
 
     @property
+    def has_failed(self) -> bool:
+        return self.status in ("failed", "cancelled")
+
+    @property
     def is_done(self) -> bool:
         """Whether a retry leaves the child alone."""
         return self.status == "success" and not self.result.problem
@@ -152,6 +156,11 @@ def children(round: Round) -> str:
 
 def slots(round: Round) -> str:
     return f"slots:{round.id}"
+
+
+def failures(round: Round) -> str:
+    """The list of the slots that may have failed. It spares a reader from reading them all."""
+    return f"failures:{round.id}"
 
 
 def retried(round: Round) -> str:

@@ -6,9 +6,10 @@ from .._core import extras
 
 extras.need("django", "suisha.django")
 
+from ._dashboard import dashboard  # noqa: E402
 from ._project import install  # noqa: E402
 
-__all__ = ["Backend", "install"]
+__all__ = ["Backend", "dashboard", "install"]
 
 if TYPE_CHECKING:
     from ._backend import Backend

@@ -1,120 +1,138 @@
-"""Handles the pages' forms. An action on several messages, or one with no undo, asks first.
-
-A confirmation carries the ids that it has counted, so that the action touches nothing that the user
-has not agreed to.
-"""
+"""The actions of the pages and the API. Each is checked, and logged with who asked for it."""
 
 import asyncio
+import logging
+from collections.abc import Sequence
+from typing import Unpack
 
-from msgspec.structs import replace
-from starlette.responses import Response
+from starlette.requests import Request
 
-from .._admin import workflows
+from .._admin.dead_letters.actions import DeadTally
+from .._admin.dead_letters.letters import Where
 from .._admin.searching import MOST_SEARCHED
-from .._core.records import JobRecord
-from . import _reading, _writing
+from .._core import io
+from .._core.errors import StoreError, SuishaError
+from .._core.records import Status
+from .._telemetry.logs import one_line
 from ._formats import counted
-from ._pages import View
-from ._reading import Form, JobFilter, Refused
-from ._service import DEAD_ACTIONS, JOB_ACTIONS, SCHEDULE_ACTIONS, TAKEN_BY
+from ._reading import Refused
+from ._service import Service
 
-_MOST_SELECTED = 500
-_MOST_DEAD_LETTERS = 10_000
+log = logging.getLogger("suisha.web")
 
-
-async def on_jobs(view: View) -> Response:
-    request, form = view.request, await _reading.form(view.request)
-    action, ids = form.get("confirmed") or form.get("action", ""), form.getlist("id")
-    done = _reading.one_of(JOB_ACTIONS, action)
-    view.service.may_act()
-    view.service.need_store()
-    if "confirmed" not in form:
-        return await _confirm_jobs(view, form, action)
-    refusals = await view.service.act_on_jobs(request, action, ids)
-    notice = f"{counted(len(set(ids)) - len(refusals), 'job')} {done}."
-    for reason in list(refusals.values())[:1]:
-        notice = reason if len(ids) == 1 else f"{notice} {len(refusals):,} left alone. {reason}"
-    is_gone = action == "delete" and not refusals and form.get("back", "").startswith("/jobs/")
-    return _writing.redirect(request, "/jobs" if is_gone else form.get("back", "/jobs"), notice)
+JOB_ACTIONS = {"retry": "retried", "cancel": "cancelled", "delete": "deleted"}
+TAKEN_BY: dict[str, tuple[Status, ...]] = {
+    "retry": ("failed", "cancelled"),
+    "cancel": ("queued", "scheduled", "processing", "retrying"),
+    "delete": ("success", "failed", "cancelled"),
+}
+DEAD_ACTIONS = {"redrive": "redriven", "delete": "deleted"}
+SCHEDULE_ACTIONS = {"run": "enqueued", "pause": "paused", "resume": "resumed"}
+_AT_ONCE = 50
 
 
-async def _confirm_jobs(view: View, form: Form, action: str) -> Response:
-    service, back, has_more = view.service, form.get("back", "/jobs"), False
-    if "all" in form:
-        chosen, has_more = await _all_matches(view, action)
-    elif len(ids := set(form.getlist("id"))) <= _MOST_SELECTED:
-        chosen = list(filter(None, await asyncio.gather(*map(service.admin.ajob, ids))))
-    else:
-        raise Refused(400, f"Select at most {_MOST_SELECTED} jobs.")
-    fit = [job for job in chosen if action in service.actions_for(job.status, is_job=job.is_job)]
-    if not fit:
-        why = f"None of those can be {JOB_ACTIONS[action]}." if chosen else "No job was selected."
-        return _writing.redirect(view.request, back, why)
-    unfit = len(chosen) - len(fit)
-    ways_back = {"back": back, "back_link": _writing.own(view.request, back)}
-    return view.show(
-        "confirm_jobs", action=action, jobs=fit, unfit=unfit, has_more=has_more, **ways_back
-    )
+class Actions:
+    """What one request may do."""
+
+    def __init__(self, service: Service, request: Request) -> None:
+        self._service, self._admin, self._request = service, service.admin, request
+
+    async def on_jobs(self, action: str, ids: Sequence[str]) -> dict[str, str]:
+        """Returns the reason for each job that was left alone, by id."""
+        service = await self._with_store()
+        if not 0 < len(ids := list(dict.fromkeys(ids))) <= MOST_SEARCHED:
+            raise Refused(400, f"Choose from 1 to {MOST_SEARCHED:,} jobs.")
+        if action == "retry":
+            await service.reach_broker()
+        self._log(f"{action} {counted(len(ids), 'job')}: {', '.join(ids[:20])}")
+        if action == "cancel":
+            return await self._cancel(ids)
+        try:
+            if action == "retry":
+                return await self._admin.aretry_many(ids)
+            return await io.arun(service.records.delete_many(ids))
+        finally:
+            service.searches.forget()
+            if action == "retry":
+                self._letters_have_gone()
+
+    async def signal(self, id: str, name: str, value: object, key: str | None) -> None:
+        await (await self._with_store()).job(id)
+        self._log(f'send the signal "{name}" to {id}')
+        await self._admin.asignal(id, name, value, id=key)
+
+    async def on_schedule(self, action: str, name: str) -> str | None:
+        """Returns the job's id if the action enqueues one."""
+        service, admin = await self._with_store(), self._admin
+        if action == "run":
+            await service.reach_broker()
+        self._log(f'{action} the schedule "{name}"')
+        if action == "run":
+            return await admin.arun_schedule(name)
+        await (admin.apause_schedule if action == "pause" else admin.aresume_schedule)(name)
+        return None
+
+    async def set_paused(self, name: str, paused: bool) -> None:
+        await (await self._with_store()).check_queue(name)
+        self._log(f'{"pause" if paused else "resume"} queue "{name}"')
+        await (self._admin.apause if paused else self._admin.aresume)(name)
+
+    async def before_reading_dead(self, name: str) -> None:
+        await self._service.check_queue(name)
+        await self._service.reach_broker()
+        self._log(f'read the dead letters of "{name}"')
+
+    async def on_dead(self, action: str, name: str, **where: Unpack[Where]) -> DeadTally:
+        self._service.may_act()
+        await self._service.check_queue(name)
+        await self._service.reach_broker()
+        ids = list(where.get("ids") or ())
+        terms = [f"{key} {value!r}" for key, value in where.items() if value and key != "ids"]
+        terms += [f"{counted(len(ids), 'id')}: {', '.join(ids[:20])}"] * bool(ids)
+        which = f"the dead letters with {' and '.join(terms)}" if terms else "all dead letters"
+        self._log(f'{action}, on "{name}", {which}')
+        dead = self._admin.dead(name)
+        try:
+            return await (dead.aredrive if action == "redrive" else dead.adelete)(**where)
+        finally:
+            self._letters_have_gone()
+
+    async def _with_store(self) -> Service:
+        self._service.may_act()
+        await self._service.reach_store()
+        return self._service
+
+    def _letters_have_gone(self) -> None:
+        self._service.listings.forget()
+        self._service.depths.expire()
+
+    async def _cancel(self, ids: Sequence[str]) -> dict[str, str]:
+        reasons: list[str | None] = []
+        for first in range(0, len(ids), _AT_ONCE):
+            reasons += await asyncio.gather(*map(self._cancel_one, ids[first : first + _AT_ONCE]))
+        return {id: reason for id, reason in zip(ids, reasons, strict=True) if reason}
+
+    async def _cancel_one(self, id: str) -> str | None:
+        try:
+            if not await self._admin.ajob(id):
+                return f"The store has no record of {id!r:.100}."
+            return None if await self._admin.acancel(id) else f"Job {id} had finished already."
+        except StoreError:
+            raise
+        except SuishaError as error:
+            return str(error)
+
+    def _log(self, what: str) -> None:
+        """Call it before the action, which may fail halfway.
+
+        It is logged as a warning, so that it shows even with no logging set up.
+        """
+        request = self._request
+        who, where = request.scope["suisha.user"], request.client.host if request.client else "?"
+        log.warning("Dashboard: %s", one_line(f"{who} at {where} asked to {what}.", 1000))
 
 
-async def _all_matches(view: View, action: str) -> tuple[list[JobRecord], bool]:
-    """Return the jobs that match the filter, and whether there may be more.
-
-    Only statuses that allow the action are searched, so that repeating the action makes progress.
-    """
-    wanted, found = _reading.query(view.request, JobFilter), []
-    for status in [wanted.status] if wanted.status else TAKEN_BY[action]:
-        narrowed = replace(wanted, status=status, after=None)
-        found.append(await view.service.search(narrowed, MOST_SEARCHED))
-    jobs = [job for search in found for job in search.jobs]
-    return jobs[:MOST_SEARCHED], len(jobs) > MOST_SEARCHED or any(each.cursor for each in found)
-
-
-async def on_signal(view: View) -> Response:
-    """The form's key makes a second click, or a reload, the same signal."""
-    request, form = view.request, await _reading.form(view.request)
-    id, name = request.path_params["id"], form.get("name", "")
-    value = workflows.parsed(form.get("value", ""))
-    await view.service.signal(request, id, name, value, form.get("key") or None)
-    return _writing.redirect(request, f"/jobs/{id}", f'Signal "{name}" is sent.')
-
-
-async def on_schedule(view: View) -> Response:
-    request, form = view.request, await _reading.form(view.request)
-    name, action = form.get("name", ""), form.get("action", "")
-    done = _reading.one_of(SCHEDULE_ACTIONS, action)
-    await view.service.act_on_schedule(request, action, name)
-    return _writing.redirect(request, "/schedules", f"{name} is {done}.")
-
-
-async def on_queue(view: View) -> Response:
-    request, form = view.request, await _reading.form(view.request)
-    name = request.path_params["queue"]
-    paused = _reading.one_of({"pause": True, "resume": False}, form.get("action", ""))
-    await view.service.set_paused(request, name, paused)
-    notice = f"{name} is paused. What is running will finish." if paused else f"{name} is resumed."
-    return _writing.redirect(request, form.get("back", "/queues"), notice)
-
-
-async def on_dead(view: View) -> Response:
-    service, request, form = view.service, view.request, await _reading.form(view.request)
-    queue, action = await service.queue(request.path_params["queue"]), form.get("action", "")
-    listed = f"/dead/{queue.name}?read=1"
-    if action == "read":
-        await service.read_dead(request, queue.name)
-        return _writing.redirect(request, listed, "")
-    done = _reading.one_of(DEAD_ACTIONS, action)
-    service.may_act()
-    ids, has_more = form.get("ids", "").split(), False
-    if not ids and "confirmed" not in form:
-        listing = await service.read_dead(request, queue.name, _MOST_DEAD_LETTERS)
-        ids, has_more = [letter.message_id for letter in listing.letters], listing.is_sample
-    if not ids:
-        return _writing.redirect(request, listed, f"No dead letter could be {done}.")
-    if "confirmed" not in form:
-        return view.show("confirm_dead", action=action, queue=queue, ids=ids, has_more=has_more)
-    tally = await service.act_on_dead(request, action, queue.name, ids=ids)
-    notice = f"{counted(tally.count, 'dead letter')} {done}."
-    if tally.count < len(ids):
-        notice += f" {len(ids) - tally.count:,} were gone, or could not be reached."
-    return _writing.redirect(request, listed, notice)
+def offered(status: str | None, *, is_job: bool = True) -> list[str]:
+    """Returns the actions that a status allows. A consumed message is redriven, not retried."""
+    fit = [action for action in JOB_ACTIONS if status is None or status in TAKEN_BY[action]]
+    return [action for action in fit if is_job or action != "retry"]

@@ -1,51 +1,73 @@
 """Works out the alerts at the top of the overview."""
 
 from collections.abc import Container, Iterator, Sequence
+from datetime import datetime
 from typing import NamedTuple
 
 from .._admin.queues import QueueRecord
-from .._core.records import WorkerRecord
+from .._admin.schedules import ScheduleRecord
+from .._admin.serving import LATELY
+from .._core.records import ErrorGroup, WorkerRecord
 from .._outbox.status import OutboxStatus
 from .._telemetry.logs import span
-from ._formats import counted, listed
+from ._formats import clip, counted, listed
 
 _USUAL_OUTBOX_AGE = 10
+_MOST_ERRORS = 2
+_LOST_LATELY = 3600
 
 
 class Alert(NamedTuple):
     level: str
     text: str
     path: str
+    time: datetime | None = None
+    """It ends the text's last sentence."""
 
 
-def outbox_alerts(found: Sequence[OutboxStatus]) -> Iterator[Alert]:
+def of_errors(groups: Sequence[ErrorGroup]) -> Iterator[Alert]:
+    for each in groups[:_MOST_ERRORS]:
+        jobs = listed([name or "a message" for name in each.jobs][:3])
+        text = f"{clip(each.error, 90)}: {counted(each.count, 'failure')} of {jobs} in the last "
+        yield Alert("failed", f"{text}{span(LATELY)}. First seen", "/errors", each.first_seen)
+
+
+def of_lost(workers: Sequence[WorkerRecord], now: float) -> Iterator[Alert]:
+    if lost := [w for w in workers if w.seen_at and w.seen_at.timestamp() > now - _LOST_LATELY]:
+        text = f"{counted(len(lost), 'worker')} lost in the last hour, the last"
+        yield Alert("retrying", text, "/workers", lost[0].seen_at)
+
+
+def of_schedules(schedules: Sequence[ScheduleRecord]) -> Iterator[Alert]:
+    for each in schedules:
+        if each.missed_at:
+            yield Alert("failed", f"{each.name} missed its tick", "/schedules", each.missed_at)
+
+
+def of_outbox(found: Sequence[OutboxStatus]) -> Iterator[Alert]:
     """A row is normally gone within a moment, so only an older one is worth an alert."""
     for each in found:
         name = f"The outbox of {each.database}"
         if each.error:
-            yield Alert("failed", f"{name} cannot be read. {each.error}", "/")
+            yield Alert("failed", f"{name} cannot be read. {each.error}", "/outbox")
         elif each.refused or (each.oldest_age or 0) > _USUAL_OUTBOX_AGE:
             rows, age = counted(each.waiting, "row"), span(each.oldest_age or 0)
             text = f"{name} has {rows}, the oldest for {age}."
             if each.refused:
-                text += f" SQS refuses {each.refused:,}. Run: suisha outbox status"
-            yield Alert("failed" if each.refused else "retrying", text, "/")
+                text += f" SQS refuses {each.refused:,}."
+            yield Alert("failed" if each.refused else "retrying", text, "/outbox")
 
 
-def alerts(
+def of_queues(
     queues: Sequence[QueueRecord],
     growing: Container[str],
     workers: Sequence[WorkerRecord] | None,
     active: Container[str],
-) -> list[Alert]:
-    """Return the alerts about these queues, the most serious first.
-
-    `active` holds the queues that have finished runs lately. That covers Lambda, which registers no
-    worker.
-    """
+) -> Iterator[Alert]:
+    """`active` holds the queues that have finished runs lately. That covers Lambda, which registers
+    no worker."""
     served = {name for worker in workers or () for name in worker.queues}
-
-    def about(queue: QueueRecord) -> Iterator[Alert]:
+    for queue in queues:
         name, waiting = queue.name, counted(queue.ready, "message")
         if queue.error:
             yield Alert("failed", f"{name} cannot be read. {queue.error}", "/queues")
@@ -62,5 +84,6 @@ def alerts(
                 yield Alert("failed", f"{name} is growing with no worker: {waiting}.", "/workers")
             elif queue.unserved:
                 yield Alert("retrying", f"{name} has {waiting} and no worker.", "/workers")
-
-    return sorted((alert for queue in queues for alert in about(queue)), key=lambda a: a.level)
+        for cause in queue.causes:
+            if cause.kind in ("breaker", "store"):
+                yield Alert("retrying", cause.text, "/queues")

@@ -29,15 +29,22 @@ def of(points: Sequence[HistoryPoint]) -> list[Chart]:
     return [
         _throughput(points),
         _line("Failure rate", points, rates, failures / runs if runs else None, percent, "failed"),
-        _line("Waiting time", points, waits, mean(points, waits), duration, "plain"),
-        _line("Run time", points, times, mean(points, times), duration, "plain"),
+        _line("Waiting time", points, waits, _mean(points, waits), duration, "plain"),
+        _line("Run time", points, times, _mean(points, times), duration, "plain"),
     ]
 
 
-def mean(points: Sequence[HistoryPoint], values: Sequence[float | None]) -> float | None:
+def _mean(points: Sequence[HistoryPoint], values: Sequence[float | None]) -> float | None:
     """Return the mean of the values, weighted by each point's runs."""
     pairs = [(v, _runs(p) or 1) for p, v in zip(points, values, strict=True) if v is not None]
     return sum(v * runs for v, runs in pairs) / sum(runs for _, runs in pairs) if pairs else None
+
+
+def columns(counts: Sequence[int]) -> str:
+    """Return the path of a small bar chart. The smallest count is still high enough to see."""
+    top = max(*counts, 1)
+    heights = [(x, max(count / top * 100, 6)) for x, count in enumerate(counts) if count]
+    return "".join(f"M{x + 0.1:g} 100v{-high:.0f}h.8v{high:.0f}z" for x, high in heights)
 
 
 def _throughput(points: Sequence[HistoryPoint]) -> Chart:

@@ -1,5 +1,6 @@
 """Formats values for the pages."""
 
+import contextlib
 import re
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
@@ -8,10 +9,14 @@ from typing import Any
 import msgspec
 from markupsafe import Markup
 
-from .._admin.searching import as_call
-from .._wire.text import dump
+from .._admin.matching import as_call
+from .._core.errors import SuishaError
+from .._wire import envelope
+from .._wire.text import checked, dump
 
 _FRAME = re.compile(r'\s*File "')
+_ESCAPED = {"n": "\n", "r": "", "t": "\t", "'": "'", "\\": "\\"}
+_ESCAPE = re.compile(r"\\([nrt'\\])")
 
 
 def number(value: float | None) -> str:
@@ -29,6 +34,11 @@ def duration(seconds: float | None) -> str:
     return f"{round(seconds / 86_400, 1):g} d"
 
 
+def rough(seconds: float | None) -> str:
+    """Return a duration that is only known to about two digits."""
+    return duration(seconds and float(f"{seconds:.2g}"))
+
+
 def percent(share: float | None) -> str:
     return "\u2013" if share is None else f"{share * 100:.3g}%"
 
@@ -41,11 +51,11 @@ def listed(names: Sequence[str]) -> str:
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
 
 
-def when(moment: datetime | None, style: str = "relative") -> Markup:
+def when(moment: datetime | float | None, style: str = "relative") -> Markup:
     """Return a `<time>` element in UTC. The page's script converts it to the reader's zone."""
     if moment is None:
         return Markup("\u2013")
-    utc = moment.astimezone(UTC)
+    utc = moment.astimezone(UTC) if isinstance(moment, datetime) else envelope.moment(moment)
     return Markup('<time datetime="{}" data-style="{}">{}</time>').format(
         utc.isoformat(timespec="milliseconds"), style, f"{utc:%Y-%m-%d %H:%M:%S} UTC"
     )
@@ -53,6 +63,18 @@ def when(moment: datetime | None, style: str = "relative") -> Markup:
 
 def pretty(value: object) -> str:
     return value if isinstance(value, str) else msgspec.json.format(dump(value))
+
+
+def readable(text: str) -> str:
+    """Lay a dead letter's body out as JSON if it is that. A JSON string is shown as its text."""
+    with contextlib.suppress(ValueError, SuishaError):
+        return pretty(msgspec.json.decode(checked(text)))
+    return text
+
+
+def unescaped(reason: str) -> str:
+    """Put back the line breaks of a dead letter's reason, which travels on one line."""
+    return _ESCAPE.sub(lambda found: _ESCAPED[found[1]], reason) if "\\n" in reason else reason
 
 
 def brief(arguments: object) -> str:
@@ -82,12 +104,15 @@ FILTERS: dict[str, Callable[..., Any]] = {
     for each in (
         number,
         duration,
+        rough,
         percent,
         counted,
         listed,
         when,
         pretty,
         brief,
+        readable,
+        unescaped,
         clip,
         traceback_lines,
     )

@@ -24,6 +24,7 @@ _CROSS_SITE = (
     "This request did not come from the dashboard's own pages. A program must send a bearer token "
     "or Content-Type: application/json."
 )
+_SIGNED_OUT = "You were signed out, so nothing was done."
 
 
 class Guard:
@@ -48,6 +49,8 @@ class Guard:
             return _writing.refusal(request, 403, _CROSS_SITE)
         if isinstance(auth, Token) and (given := await _token_in(request)) is not None:
             return _sign_in(request, auth, given)
+        if isinstance(auth, Token) and _is_signing_out(request):
+            return _sign_out(request, auth)
         verdict = await identify(auth, request)
         if isinstance(verdict, Response):
             return verdict
@@ -56,6 +59,8 @@ class Guard:
             request.scope["suisha.user"] = "someone" if verdict is True else verdict
             return None
         if isinstance(auth, Token):
+            if request.method == "POST" and request.headers.get("sec-fetch-mode") == "navigate":
+                return _writing.redirect(request, _reading.came_from(request), _SIGNED_OUT)
             return _ask_for_token(request, "This dashboard needs its token.")
         if isinstance(auth, Basic):
             response = _writing.refusal(request, 401, "A username and password are needed.")
@@ -96,6 +101,16 @@ def _sign_in(request: Request, auth: Token, given: str) -> Response:
     target = _writing.link(request, _reading.path(request)) + f"?{urlencode(rest)}"
     response = RedirectResponse(target.removesuffix("?"), 303)
     _writing.set_cookie(request, response, auth._cookie, auth._new_pass(), PASS_LIFE)
+    return response
+
+
+def _is_signing_out(request: Request) -> bool:
+    return request.method == "POST" and _reading.path(request) == "/sign-out"
+
+
+def _sign_out(request: Request, auth: Token) -> Response:
+    response = _writing.redirect(request, "/", "You are signed out.")
+    _writing.set_cookie(request, response, auth._cookie, "", 0)
     return response
 
 

@@ -5,14 +5,15 @@ import hashlib
 from http import HTTPStatus
 from importlib import resources
 from typing import Any
-from urllib.parse import quote, unquote, urlencode
+from urllib.parse import parse_qsl, quote, unquote, urlencode
 
 import jinja2
 import msgspec
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
-from . import _formats, _reading
+from . import _charts, _formats, _reading
+from ._formats import clip
 
 _TYPES = {
     "dashboard.css": "text/css",
@@ -37,7 +38,7 @@ _templates = jinja2.Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_templates.filters.update(_formats.FILTERS)
+_templates.filters.update(_formats.FILTERS, columns=_charts.columns)
 
 
 def link(request: Request, path: str = "/", /, **query: object) -> str:
@@ -50,9 +51,12 @@ def page(request: Request, template: str, status: int = 200, /, **facts: Any) ->
     notice = "" if "x-suisha-live" in request.headers else request.cookies.get(_NOTICE, "")
     html = _templates.get_template(f"{template}.html").render(
         link=lambda path="/", /, **query: link(request, path, **query),
+        own=lambda back: own(request, back),
         here=_reading.path(request),
-        query={name: value for name, value in request.query_params.items() if value.strip()},
         notice=unquote(notice),
+        back=here_again(request),
+        came_from=own(request, _reading.came_from(request)),
+        is_posted=request.method == "POST",
         version=_VERSION,
         **facts,
     )
@@ -71,19 +75,34 @@ def refusal(request: Request, status: int, message: str, *, asks_token: bool = F
     if _reading.is_for_api(request):
         return json({"error": message}, status)
     title = "Sign in" if asks_token else HTTPStatus(status).phrase
-    facts = {"title": title, "message": message, "asks_token": asks_token, "style": _STYLE}
-    return page(request, "refusal", status, **facts)
+    is_page = request.method != "POST" or "sign-in" in request.query_params
+    path, _, query = (here_again(request) if is_page else _reading.came_from(request)).partition(
+        "?"
+    )
+    rest = [(k, v) for k, v in parse_qsl(query) if k not in ("token", "sign-in")]
+    sign_in = asks_token and own(request, f"{path}?{urlencode([*rest, ('sign-in', 1)])}")
+    return page(
+        request, "refusal", status, title=title, message=message, sign_in=sign_in, style=_STYLE
+    )
+
+
+def here_again(request: Request) -> str:
+    """Return the request's own path and query, in the form that `own` takes."""
+    query = urlencode([(k, v) for k, v in request.query_params.items() if v.strip()])
+    return f"{quote(_reading.path(request))}?{query}".removesuffix("?")
 
 
 def own(request: Request, back: str) -> str:
-    """Turn a form's path and query into a link that cannot lead out of the dashboard."""
+    """Turn a quoted path and query into a link that cannot lead out of the dashboard."""
     path, _, query = back.partition("?")
-    return f"{link(request, '/' + path.lstrip('/'))}?{quote(query, safe='=&%+')}".removesuffix("?")
+    target = link(request, "/" + unquote(path).lstrip("/"))
+    return f"{target}?{quote(query, safe='=&%+')}".removesuffix("?")
 
 
 def redirect(request: Request, back: str, notice: str) -> Response:
     response = RedirectResponse(own(request, back), 303)
-    set_cookie(request, response, _NOTICE, quote(notice[:300], errors="replace"), 30)
+    if notice:
+        set_cookie(request, response, _NOTICE, quote(clip(notice, 400), errors="replace"), 30)
     return response
 
 

@@ -107,7 +107,8 @@ class DeadLetters:
         return len(await self._bulk().arun(submissions))
 
     def _letter_of(self, delivery: Delivery) -> DeadLetter:
-        return letters.letter_of(letters.readable(delivery, self._services.keyring))
+        letter = letters.letter_of(letters.readable(delivery, self._services.keyring))
+        return letters.with_consumer(letter, delivery, self._plan)
 
     def _filter(self, where: Where) -> Filter:
         return Filter(where, self._services.clock.now())

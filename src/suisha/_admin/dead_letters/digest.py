@@ -29,7 +29,7 @@ def write(
     if listing.is_sample:
         lines.append(f"In a sample of {listing.seen:,}:")
     for group in groups[:_MOST_GROUPS]:
-        name = _safe(group.name or "message", 60)
+        name = _safe(group.name or group.newest.consumer or "message", 60)
         lines.append(f"{group.count:,} x {name}: {_safe(group.error, 200)}")
     if more := groups[_MOST_GROUPS:]:
         lines.append(f"and {sum(group.count for group in more):,} with other errors")

@@ -18,13 +18,14 @@ from ..._core.message import AttributeValue
 from ..._core.specs import Plan
 from ..._core.sqs import Attribute, Delivery, Outgoing
 from ..._stores import entries
+from ..._stores.statistics import kinds
 from ..._wire import attributes, envelope, kombu, redaction, text
 from ..._wire.content import unwrap
 from ..._wire.encryption import Keyring, is_token
 from ..._wire.envelope import Envelope
 from ..._wire.values import bodies
 from ..._worker.queue.copies import REASON_ATTRIBUTE, SOURCE_ATTRIBUTE
-from . import kinds
+from ..._worker.queue.router import consumer_for
 
 NO_REASON = "No reason is recorded: SQS's redrive policy moved it, or there was no room for one."
 _ENCRYPTED = "The reason is encrypted with a key that this process does not have."
@@ -49,6 +50,8 @@ class DeadLetter(Struct, frozen=True, kw_only=True):
     message_id: str
     arguments: str | None = None
     """For a Celery task, whose body people cannot read: its arguments as Celery shows them."""
+    consumer: str | None = None
+    """The name of the app's consumer that takes such a message, if it is not a job."""
 
 
 class DeadGroup(Struct, frozen=True, kw_only=True):
@@ -112,13 +115,17 @@ class Filter:
     def takes(self, letter: DeadLetter) -> bool:
         time = letter.sent_at.timestamp()
         return (
-            self._job in (None, letter.name)
+            self._job in (None, letter.name, letter.consumer)
             and self._error in letter.error.casefold()
             and (self._ids is None or not self._ids.isdisjoint((letter.id, letter.message_id)))
             and (self._latest is None or time <= self._latest)
             and (self._earliest is None or time >= self._earliest)
-            and (self._kind is None or self._kind == kind_of(letter))
+            and (self._kind is None or self._is_of_kind(letter))
         )
+
+    def _is_of_kind(self, letter: DeadLetter) -> bool:
+        """A listing that was made without the app knows no consumer's name."""
+        return self._kind in (kind_of(letter), kinds.key_of(letter.name, letter.error))
 
 
 def live_count(listing: DeadListing) -> int:
@@ -179,6 +186,15 @@ def letter_of(delivery: Delivery) -> DeadLetter:
     )
 
 
+def with_consumer(letter: DeadLetter, delivery: Delivery, plan: Plan) -> DeadLetter:
+    consumers = [each for each in plan.consumers if each.queue == plan.queues[0].name]
+    if not consumers:
+        return letter
+    values = attributes.decode(unwrap(delivery.body, delivery.attributes).attributes)
+    handler = consumer_for(values, consumers)
+    return msgspec.structs.replace(letter, consumer=handler.name) if handler else letter
+
+
 def arguments_of(letter: DeadLetter, plan: Plan) -> str:
     """Returns the redacted arguments, or nothing if no handler says what must be redacted."""
     if letter.arguments:  # The task's sender has hidden whatever is secret.
@@ -212,7 +228,7 @@ def in_brief(letter: DeadLetter, plan: Plan | None = None) -> DeadLetter:
 
 
 def kind_of(letter: DeadLetter) -> str:
-    return kinds.key_of(letter.name, letter.error)
+    return kinds.key_of(letter.name or letter.consumer, letter.error)
 
 
 def by_kind(letters: Iterable[DeadLetter]) -> list[list[DeadLetter]]:
@@ -283,6 +299,7 @@ def to_line(delivery: Delivery) -> str:
     letter = letter_of(delivery)
     typed = {name: {"type": a.type, "value": a.value} for name, a in delivery.attributes.items()}
     fields: dict[str, Any] = {**msgspec.structs.asdict(letter), "attributes": typed}
+    del fields["consumer"]
     if letter.arguments is None:
         del fields["arguments"]
     return text.dump(fields)

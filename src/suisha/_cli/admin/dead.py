@@ -68,12 +68,13 @@ def list_letters(
     last = ["ERROR", "ARGUMENTS"][: 1 + has_tasks]
     if each and listing.letters:
         rows = [
-            [d.id, d.name, d.sent_at, d.error, *[d.arguments] * has_tasks] for d in listing.letters
+            [d.id, d.name or d.consumer, d.sent_at, d.error, *[d.arguments] * has_tasks]
+            for d in listing.letters
         ]
         output.table(["ID", "JOB", "TIME", *last], rows)
     elif listing.letters:
         groups = [
-            [g.count, g.name, g.newest.sent_at, g.newest.id, g.kind, g.error]
+            [g.count, g.name or g.newest.consumer, g.newest.sent_at, g.newest.id, g.kind, g.error]
             + [g.newest.arguments] * has_tasks
             for g in listing.groups
         ]

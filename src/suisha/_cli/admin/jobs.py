@@ -8,7 +8,7 @@ import typer
 from msgspec.structs import asdict
 
 from ..._core.errors import SuishaError
-from ..._core.records import JobRecord, StepRecord
+from ..._core.records import Cause, JobRecord, StepRecord
 from .. import loading, output
 from ..options import AppOption, Broker, Json, Yes
 
@@ -17,6 +17,7 @@ cli = typer.Typer(
     no_args_is_help=True,
     rich_markup_mode=None,
 )
+Minutes = Annotated[float, typer.Option(min=1, max=8 * 1440, help="How far back to look.")]
 
 
 @cli.command("list")
@@ -27,6 +28,10 @@ def list_jobs(
     minutes: Annotated[
         float | None, typer.Option(min=0, max=10**7, help="Only what changed this recently.")
     ] = None,
+    search: Annotated[
+        str, typer.Option(metavar="TEXT", help="Look for it in ids, arguments and errors.")
+    ] = "",
+    error: Annotated[str | None, typer.Option(metavar="KIND", help="From `jobs errors`.")] = None,
     limit: Annotated[int, typer.Option(min=1, max=1000)] = 50,
     after: Annotated[str | None, typer.Option(metavar="CURSOR", help="For the next page.")] = None,
     json: Json = False,
@@ -36,9 +41,8 @@ def list_jobs(
     """List jobs by their last change, newest first."""
     since = None if minutes is None else datetime.now(UTC) - timedelta(minutes=minutes)
     wanted: dict[str, Any] = {"status": status, "queue": queue, "name": name, "after": after}
-    records = loading.load(app, broker, optional=True).admin.jobs(
-        **wanted, since=since, limit=limit
-    )
+    admin = loading.load(app, broker, optional=True).admin
+    records = admin.search(search, **wanted, since=since, error=error, limit=limit, whole=True).jobs
     if json:
         output.json(records)
     elif not records:
@@ -47,7 +51,7 @@ def list_jobs(
         output.table(
             ["ID", "STATUS", "QUEUE", "NAME", "RUNS", "CHANGED", "ERROR"],
             [
-                [r.id, r.status, r.queue, r.name, len(r.attempts), r.updated_at, r.error]
+                [r.id, _status(r), r.queue, r.name, len(r.attempts), r.updated_at, r.error]
                 for r in records
             ],
         )
@@ -66,7 +70,7 @@ def show(id: str, json: Json = False, app: AppOption = None, broker: Broker = No
     if json:
         output.json(asdict(record) | {"steps": steps} if record.is_workflow else record)
     else:
-        _describe(record, steps)
+        _describe(record, steps, admin.why_waiting(record.id))
 
 
 @cli.command()
@@ -86,6 +90,8 @@ def cancel(
         if not admin.cancel(id):
             all_cancelled = False
             output.line(f"{id} had finished already.")
+        elif record and (now := admin.job(id)) and now.cancelling:
+            output.line(f"{id} is told to stop. It is still running, and may yet succeed.")
         elif record:
             output.line(f"{id} is cancelled.")
         else:
@@ -119,13 +125,49 @@ def signal(
     output.line(f'Signal "{name}" is sent to {workflow}.')
 
 
-def _describe(record: JobRecord, steps: list[StepRecord]) -> None:
+@cli.command()
+def errors(
+    minutes: Minutes = 60, json: Json = False, app: AppOption = None, broker: Broker = None
+) -> None:
+    """Show what has failed lately, by kind of error."""
+    found = loading.load(app, broker, optional=True).admin.errors(last=minutes * 60)
+    if json:
+        return output.json(found)
+    rows = [[g.count, g.kind, g.first_seen, g.last_seen, ", ".join(g.jobs), g.error] for g in found]
+    return output.table(["COUNT", "KIND", "FIRST SEEN", "LAST SEEN", "JOBS", "ERROR"], rows)
+
+
+@cli.command()
+def figures(
+    minutes: Minutes = 60, json: Json = False, app: AppOption = None, broker: Broker = None
+) -> None:
+    """Show each job's runs, failure rate, and seconds of waiting and running."""
+    since = datetime.now(UTC) - timedelta(minutes=minutes)
+    found = loading.load(app, broker, optional=True).admin.figures(since=since)
+    if json:
+        return output.json(found)
+    rows = [
+        [each.name, each.runs, f"{each.failure_rate:.1%}"]
+        + [
+            None if time is None else f"{time:.3f}"
+            for time in (each.waiting_median, each.waiting_p95, each.run_median, each.run_p95)
+        ]
+        for each in found
+    ]
+    return output.table(["NAME", "RUNS", "FAILING", "WAIT", "WAIT P95", "RUN", "RUN P95"], rows)
+
+
+def _status(record: JobRecord) -> str:
+    return "cancelling" if record.cancelling else record.status
+
+
+def _describe(record: JobRecord, steps: list[StepRecord], causes: list[Cause]) -> None:
     progress = record.progress and f"{record.progress.fraction:.0%} {record.progress.note}"
     facts = {
         "id": record.id,
         "name": record.name,
         "queue": record.queue,
-        "status": record.status,
+        "status": _status(record),
         "waits at": record.waiting_for,
         "workflow": record.parent,
         "arguments": msgspec.json.encode(record.arguments).decode(),
@@ -139,6 +181,8 @@ def _describe(record: JobRecord, steps: list[StepRecord]) -> None:
     for name, fact in facts.items():
         if fact:
             output.line(f"{name:<11}{output.text(fact)}")
+    for cause in causes:
+        output.line(f"{'why':<11}{cause.text}")
     if steps:
         typer.echo()
         output.table(

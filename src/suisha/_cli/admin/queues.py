@@ -7,6 +7,7 @@ import typer
 from ..._admin import queues, topics
 from ..._core import io
 from ..._core.errors import StoreError
+from ..._telemetry.logs import span
 from .. import loading, output
 from ..options import AppOption, Broker, Json, Yes
 
@@ -121,6 +122,15 @@ def purge(queue: str, yes: Yes = False, app: AppOption = None, broker: Broker = 
 
 def _remarks(queue: queues.QueueRecord) -> str:
     remarks = [queue.error, "paused" * queue.paused, "no worker serves it" * queue.unserved]
+    for cause in queue.causes:
+        if cause.kind == "paused" and cause.until:
+            remarks.append(f"resumes at {output.text(cause.until)}")
+        elif cause.kind not in ("paused", "unserved"):
+            remarks.append(cause.text.removesuffix("."))
+    if queue.oldest_wait:
+        remarks.append(f"the oldest has waited {span(queue.oldest_wait)}")
+    if queue.drain_time:
+        remarks.append(f"drains in {span(queue.drain_time)}")
     if queue.shares_dead_with:
         others = ", ".join(queue.shares_dead_with)
         remarks.append(f"dead letters are shared with {others}, and counted once")

@@ -196,9 +196,9 @@ BEGIN
     PERFORM write_round(_app, updates) FROM jsonb_array_elements(_rounds) updates;
     INSERT INTO counters AS c
     SELECT id_of(_app, key, field), id_of(_app, key), _app, key, field, sum(amount),
-        clock() + 8 * 86400
+        clock() + coalesce(max(life), 8 * 86400)
     FROM (
-        SELECT c->>0 AS key, c->>1 AS field, (c->2)::bigint AS amount
+        SELECT c->>0 AS key, c->>1 AS field, (c->2)::bigint AS amount, (c->3)::bigint AS life
         FROM jsonb_array_elements(_counts) c
     ) given
     GROUP BY key, field
@@ -280,6 +280,51 @@ BEGIN
             WHERE bucket = wanted AND app = _app AND (time, id) < (_time, _id) AND time >= _since
             ORDER BY time DESC, id DESC LIMIT _most
         ) newest
+    );
+END $$;
+
+CREATE FUNCTION oldest(_app text, _buckets jsonb, _most bigint) RETURNS json LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN (
+        SELECT json_agg(json_build_array(time, id))
+        FROM jsonb_array_elements_text(_buckets) wanted, LATERAL (
+            SELECT time, id FROM records WHERE bucket = wanted AND app = _app
+            ORDER BY time, id LIMIT _most
+        ) oldest
+    );
+END $$;
+
+CREATE FUNCTION count_range(_app text, _bucket text, _since bigint, _before bigint)
+RETURNS bigint LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN count(*) FROM (
+        SELECT FROM records
+        WHERE bucket = _bucket AND app = _app AND time >= _since AND time < _before ORDER BY time
+    ) inside;
+END $$;
+
+-- Counting takes time for each row, so it counts those outside the range if they seem fewer.
+CREATE FUNCTION count_records(_app text, _buckets jsonb, _since bigint, _before bigint)
+RETURNS json LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN (
+        SELECT json_agg(CASE
+            WHEN first IS NULL OR _since >= _before THEN 0
+            WHEN 2 * (least(_before, last) - greatest(_since, first)) <= last - first
+                THEN count_range(_app, wanted, _since, _before)
+            ELSE (SELECT size FROM buckets WHERE app = _app AND bucket = wanted)
+                - count_range(_app, wanted, first, _since)
+                - count_range(_app, wanted, _before, last + 1)
+        END ORDER BY n)
+        FROM jsonb_array_elements_text(_buckets) WITH ORDINALITY AS given (wanted, n), LATERAL (
+            SELECT (
+                SELECT time FROM records WHERE bucket = wanted AND app = _app ORDER BY time LIMIT 1
+            ) AS first, (
+                SELECT time FROM records WHERE bucket = wanted AND app = _app
+                ORDER BY time DESC LIMIT 1
+            ) AS last
+            OFFSET 0
+        ) ends
     );
 END $$;
 

@@ -10,7 +10,7 @@ import msgspec
 
 from ..._core import io
 from ..documents import Document, Put
-from ..protocol import NEVER, Answer, Need, Stored, Update
+from ..protocol import NEVER, Answer, Count, Need, Stored, Update
 from ..workflows import Arrival, Change, Header, Page, Query, Receipt
 from . import texts
 from .url import PostgresUrl
@@ -33,9 +33,7 @@ class PostgresStore:
         self._sweep_at = 0.0
         self._since_sweep = 0
 
-    async def write(
-        self, updates: Sequence[Update], counts: Sequence[tuple[str, str, int]]
-    ) -> None:
+    async def write(self, updates: Sequence[Update], counts: Sequence[Count]) -> None:
         await self._change("write", len(counts), _rounds(updates), counts)
 
     async def read(self, ids: Sequence[str], now: int) -> list[Stored | None]:
@@ -48,6 +46,12 @@ class PostgresStore:
         self, buckets: Sequence[str], before: tuple[int, str], since: int, most: int
     ) -> list[tuple[int, str]]:
         return list(map(tuple, await self._run("page", buckets, *before, since, most)))
+
+    async def oldest(self, buckets: Sequence[str], most: int) -> list[tuple[int, str]]:
+        return list(map(tuple, await self._run("oldest", buckets, most)))
+
+    async def count(self, buckets: Sequence[str], since: int, before: int) -> list[int]:
+        return list(await self._run("count_records", buckets, since, before))
 
     async def evict(self, bucket: str, count: int) -> None:
         await self._run("evict", bucket, count)

@@ -36,7 +36,8 @@ class Circuit:
         now = self._now()
         # Each wait may cost a receive, which a redrive policy counts, so they grow with the outage.
         least = min(max((now - self._opened_at) / 4, _LEAST_WAIT), sqs.MAX_DELAY)
-        return Outcome(Kind.WAIT, max((self._open_until or 0) - now, least))
+        delay = max((self._open_until or 0) - now, least)
+        return Outcome(Kind.WAIT, delay, cause=("breaker", self._breaker.name))
 
     def start(self, run: object) -> Outcome | None:
         """Returns the refusal, or lets the run start. After a cooling, that is the trial."""

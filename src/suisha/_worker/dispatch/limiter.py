@@ -15,6 +15,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from ..._core import io
 from ..._core.background import Background
@@ -22,6 +23,7 @@ from ..._core.clock import Clock
 from ..._core.errors import StoreError
 from ..._core.outage import chance
 from ..._core.outcomes import DUPLICATE, OUTAGE_WAIT, Kind, Outcome, during_outage
+from ..._core.records import Hold
 from ..._stores.protocol import Need
 from ..._stores.storage import Storage, succeeds
 from ..reporting.reporter import label
@@ -72,15 +74,20 @@ class Limiter:
         self._wake_at: dict[str, float] = {}
         self._moved_at: dict[str, float] = {}
         """When each wait list began, or last had one of its runs let in."""
+        self._holds: dict[Hold, float] = {}
+        """Each is true until the last message that it turned away has asked again."""
 
     async def acquire(self, run: Run, permits: "Permits") -> Granted | Blocked | Outcome:
         """An outcome means that the message is a duplicate, or is to wait in the broker."""
         try:
             answer = await self._storage.acquire((permits.owner, permits.needs))
         except StoreError:
-            return self._during_outage(run, permits.needs[0].key)
+            return self._noted(run, self._during_outage(run, permits.needs[0].key), ("store", ""))
         if answer.blocked >= 0:
-            return await self._turn_away(run, permits, permits.needs[answer.blocked], answer.wait)
+            need = permits.needs[answer.blocked]
+            limit = run.handler.guard.limit if run.handler.guard and not need.once else None
+            refusal = await self._turn_away(run, permits, need, answer.wait)
+            return self._noted(run, refusal, ("limit", limit.name) if limit else ("once", ""))
         if run.waited_for and run.waited_for in self._moved_at:
             self._moved_at[run.waited_for] = time.monotonic()
         self._call_next(run.waited_for)
@@ -132,6 +139,19 @@ class Limiter:
         for run in withdrawn:
             self._unpark(run)
         return withdrawn
+
+    def holding(self) -> list[Hold]:
+        now = self._clock.monotonic()
+        return [hold for hold, until in self._holds.items() if until > now]
+
+    def _noted(
+        self, run: Run, refusal: Blocked | Outcome, cause: tuple[str, str]
+    ) -> Blocked | Outcome:
+        kind, name = cause
+        hold = Hold(kind=kind, name=name, queue=run.messages[0].queue, job=run.handler.name)
+        wait = refusal.retry_in if isinstance(refusal, Blocked) else refusal.delay
+        self._holds[hold] = max(self._holds.get(hold, 0), self._clock.monotonic() + wait + 1)
+        return refusal if isinstance(refusal, Blocked) else replace(refusal, cause=cause)
 
     def _during_outage(self, run: Run, key: str) -> Blocked | Outcome:
         # Within a budget it looks once more, rather than spend all the time on waiting.

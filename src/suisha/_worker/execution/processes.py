@@ -1,6 +1,7 @@
 """Runs calls in a pool of spawned processes, for `executor="process"`. `child.py` is their side."""
 
 import contextlib
+import math
 import multiprocessing
 import os
 import pickle
@@ -11,7 +12,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from ..._core.errors import JobTimeout, SuishaError
+from ..._core.errors import JobCancelled, JobTimeout, SuishaError
 from ..._core.outcomes import DONE, DUPLICATE, HAND_BACK, Kind
 from ..._core.specs import HandlerSpec
 from ..._telemetry import formats
@@ -26,6 +27,8 @@ from .active import ActiveCalls
 _LOOK_EVERY = 0.05
 _LAST_CHANCE = 0.25
 """Seconds after a timeout in which the handler can stop by itself, and so spare its process."""
+CANCEL_GRACE = 2
+"""Seconds that a cancelled job has to stop by itself, before its process is killed."""
 _CLOSING_TIME = 0.8
 _RETIRING_TIME = 10
 """Seconds that a process which is being replaced has to close its lifespan."""
@@ -160,6 +163,7 @@ class _Process:
     ) -> Any:
         """Waits for the answer. Meanwhile it passes progress up, and a stop or a cancel down."""
         told: tuple[Any, ...] = ()
+        kill_at = math.inf
         try:
             self._pipe.send(order)
             while True:
@@ -174,6 +178,11 @@ class _Process:
                 is_cancelled = bool(context and context._is_cancelled)
                 if told != (news := ("news", shutdown.stopping, shutdown.cut_off, is_cancelled)):
                     self._pipe.send(told := news)
+                if is_cancelled:
+                    kill_at = min(kill_at, time.monotonic() + CANCEL_GRACE)
+                if time.monotonic() > kill_at:
+                    self.kill()
+                    raise JobCancelled(f"The process of {handler.name} was killed.")
                 self._enforce(handler, shutdown, context._timeout_at if context else None)
         except (EOFError, ConnectionError):
             self.kill(_LOOK_EVERY)

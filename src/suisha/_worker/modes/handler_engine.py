@@ -6,6 +6,7 @@ import time
 from typing import TYPE_CHECKING
 
 from ..._core import io
+from ..._core.records import Hold
 from ..._core.specs import Plan, QueueSpec
 from ..._core.sqs import QueueInfo
 from ..dispatch import backpressure
@@ -115,8 +116,17 @@ class HandlerEngine(Engine):
     def _show_alive(self) -> None:
         if (recorder := self._reporter.recorder) and not self._heartbeat:
             queues = [queue.name for queue in self._plan.queues]
-            beating = recorder.keep_alive(queues, self._slots.size)
+            beating = recorder.heartbeat.keep_alive(queues, self._slots.size, self._holding)
             self._heartbeat = self._background.spawn("heartbeat", beating)
+
+    def _holding(self) -> list[Hold]:
+        circuits = self._services.circuits
+        return (self._limiter.holding() if self._limiter else []) + [
+            Hold(kind="breaker", name=handler.breaker.name, queue=queue.name, job=handler.name)
+            for queue in self._plan.queues
+            for handler in self._plan.handlers_on(queue.name)
+            if handler.breaker and circuits[handler.breaker.name].holds_back
+        ]
 
     def _open(
         self, queue: QueueSpec, info: QueueInfo | None, leases_class: type[Leases] = Leases

@@ -1,6 +1,6 @@
 """Finds the handler for a message, or the reason that none is to run now."""
 
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from ..._core import outcomes
@@ -46,10 +46,9 @@ class Router:
         self._retry = plan.retry
         self._has_handlers = bool(plan.handlers_on(queue.name))
         self._read_foreign = queue.read_foreign
-        consumers = [(c.consuming, c) for c in plan.consumers if c.queue == queue.name]
-        choices = [(consuming.when, handler) for consuming, handler in consumers if consuming]
-        self._consumers = sorted(choices, key=lambda choice: not choice[0])
-        self.has_consumers = bool(consumers)
+        self._consumers = [each for each in plan.consumers if each.queue == queue.name]
+        self._looked_at = [n for c in self._consumers if c.consuming for n in c.consuming.when]
+        self.has_consumers = bool(self._consumers)
 
     def is_cancelled(self, held: InFlight) -> bool:
         return held.id in self._cancelled
@@ -69,13 +68,14 @@ class Router:
             self._screen(held, held.handler, held.receives)
 
     def _to_consumer(self, held: InFlight) -> None:
-        values = attributes.decode(held.open().attributes) if self._consumers[0][0] else {}
-        for when, handler in self._consumers:
-            if not when or all(values.get(name) in wanted for name, wanted in when.items()):
-                held.handler = handler
-                return
-        looked_at = {name: values.get(name) for when, _ in self._consumers for name in when}
-        held.outcome = outcomes.dead(SuishaError(f"No consumer takes attributes {looked_at}."))
+        if not self._looked_at:
+            held.handler = self._consumers[0]
+            return
+        values = attributes.decode(held.open().attributes)
+        held.handler = consumer_for(values, self._consumers)
+        if not held.handler:
+            looked_at = {name: values.get(name) for name in self._looked_at}
+            held.outcome = outcomes.dead(SuishaError(f"No consumer takes attributes {looked_at}."))
 
     def _to_job(self, held: InFlight) -> None:
         try:
@@ -139,6 +139,17 @@ class Router:
             held.outcome = outcomes.dead(
                 SuishaError(f"Received {receives} times and never settled: it may kill its worker.")
             )
+
+
+def consumer_for(values: Mapping[str, object], among: Sequence[HandlerSpec]) -> HandlerSpec | None:
+    """Returns the first whose `when` fits those attributes, or else the one that has no `when`."""
+    general = None
+    for handler in among:
+        if not (when := handler.consuming and handler.consuming.when):
+            general = general or handler
+        elif all(values.get(name) in wanted for name, wanted in when.items()):
+            return handler
+    return general
 
 
 def unknown(held: InFlight, cause: str | BaseException, now: float) -> Outcome:

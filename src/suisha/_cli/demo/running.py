@@ -10,12 +10,13 @@ from collections import Counter
 from rich.console import Console
 from rich.text import Text
 
-from .._app.app import App
-from .._core.errors import ConfigError
-from .._core.extras import MissingExtra
-from .._telemetry.events import Event, EventName
-from . import web
-from .demo_shop import shop
+from ..._app.app import App
+from ..._core.errors import ConfigError
+from ..._core.extras import MissingExtra
+from ..._telemetry.events import Event, EventName
+from .. import web
+from . import troubles
+from .shop import shop
 
 _REMIND_EVERY = 30
 """The link is printed again after this many lines, so that it stays in sight."""
@@ -37,7 +38,7 @@ def run(seconds: float | None) -> None:
         console.print(
             Text.assemble(
                 (f"{time.strftime('%H:%M:%S')}  ", "dim"),
-                f"{event.name:<16}attempt {event.attempt}  ",
+                f"{event.name:<17}attempt {event.attempt}  ",
                 (f"{words:<17}", style),
                 (
                     repr(event.error) if event.error else f"{(event.duration or 0) * 1000:.0f} ms",
@@ -50,8 +51,11 @@ def run(seconds: float | None) -> None:
             console.print(invitation, soft_wrap=True)
 
     with contextlib.ExitStack() as stack:
-        app = shop(stack.enter_context(tempfile.TemporaryDirectory(prefix="suisha-demo-")))
+        folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="suisha-demo-"))
+        app = shop(folder)
         stack.callback(app.close)
+        troubles.add(app)
+        stack.enter_context(troubles.doomed_worker(app, folder))
         for status in _LOOKS:
             app.on(status)(show)
         until = "Ctrl-C" if seconds is None else f"{seconds:g} s have passed"

@@ -3,9 +3,9 @@
 from collections import defaultdict
 from datetime import UTC, datetime
 
-from .._core.records import HistoryPoint
-from .link import Link
-from .protocol import Records
+from ..._core.records import HistoryPoint
+from ..link import Link
+from ..protocol import Records
 
 STEPS = (60, 3600)
 _POINTS_IN_A_COUNTER = 60
@@ -57,15 +57,40 @@ async def read(
     link: Link[Records], since: float, until: float, step: int, queue: str | None
 ) -> list[HistoryPoint]:
     """Return a point for every step from `since` to `until`, oldest first."""
-    times = range(int(since // step) * step, int(until) + 1, step)
-    keys = list(dict.fromkeys(_counter(step, time) for time in times))
-    sums = defaultdict[int, list[int]](lambda: [0] * len(_MEASURES))
+    times = _times(since, until, step)
+    sums = defaultdict[int, list[int]](_blank)
+    for time, its_queue, position, amount in await _fields(link, times):
+        if queue in (None, its_queue):
+            sums[time][position] += amount
+    return [_point(time, *sums[time]) for time in times]
+
+
+async def by_queue(link: Link[Records], since: float, until: float) -> dict[str, HistoryPoint]:
+    """Return one point for all those minutes, for each queue in which anything has ended."""
+    times = _times(since, until, 60)
+    sums = defaultdict[str, list[int]](_blank)
+    for time, queue, position, amount in await _fields(link, times):
+        if time in times:
+            sums[queue][position] += amount
+    return {queue: _point(times.start, *each) for queue, each in sums.items()}
+
+
+def _times(since: float, until: float, step: int) -> range:
+    return range(int(since // step) * step, int(until) + 1, step)
+
+
+def _blank() -> list[int]:
+    return [0] * len(_MEASURES)
+
+
+async def _fields(link: Link[Records], times: range) -> list[tuple[int, str, int, int]]:
+    keys, found = list(dict.fromkeys(_counter(times.step, time) for time in times)), []
     for counter in await link.ask(lambda store: store.counters(keys), insist=True):
         for field, amount in counter.items():
-            time, measure, its_queue = field.split(" ", 2)
-            if queue in (None, its_queue) and measure in _POSITIONS:  # A later version may add one.
-                sums[int(time)][_POSITIONS[measure]] += amount
-    return [_point(time, *sums[time]) for time in times]
+            time, measure, queue = field.split(" ", 2)
+            if measure in _POSITIONS:  # A later version may add one.
+                found.append((int(time), queue, _POSITIONS[measure], amount))
+    return found
 
 
 def _counter(step: int, time: int) -> str:

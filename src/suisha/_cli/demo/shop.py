@@ -4,13 +4,16 @@ import asyncio
 import itertools
 import math
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractContextManager, nullcontext
+from importlib.util import find_spec
+from typing import Any
 
-from .._app.app import App
-from .._app.flow import Flow
-from .._core.retry import Retry, Snooze
-from .._worker.context import current
-from .._workflows.values import Signal
+from ..._app.app import App
+from ..._app.flow import Flow
+from ..._core.retry import Reject, Retry, Snooze
+from ..._worker.context import current
+from ..._workflows.values import Signal
 
 _CITIES = ("Kyoto", "Lisbon", "Oslo", "Quito", "Accra")
 _REVIEWED = Signal("reviewed", bool)
@@ -19,6 +22,8 @@ _REVIEWED = Signal("reviewed", bool)
 def shop(folder: str) -> App:
     local = f"local:{folder}"
     app = App(broker=local, store=local, queue_prefix="", queue_urls={}, large_payloads="")
+
+    transaction = _outbox(app, folder)
 
     @app.job(queue="emails")
     async def send_receipt(order: int, to: str) -> None:
@@ -52,6 +57,8 @@ def shop(folder: str) -> App:
     @app.job(queue="reports")
     async def resize_photo(product: int, photo: int) -> str:
         await asyncio.sleep(0.2 + photo % 4 * 0.2)
+        if product % 90 == 61 and photo == 2:
+            raise Reject(f"products/{product}/{photo}.heic is not an image")
         return f"products/{product}/{photo}.webp"
 
     @app.workflow(queue="reports")
@@ -61,18 +68,23 @@ def shop(folder: str) -> App:
             "resize", (resize_photo.prepare(product, n) for n in range(count)), window=3
         )
         try:
-            is_approved = flow.wait("review", _REVIEWED, timeout=45)
+            is_approved = flow.wait("review", _REVIEWED, timeout=600)
         except TimeoutError:
             is_approved = False
         flow.sleep("launch", 2)
         return {"photos": len(photos), "listed": is_approved}
+
+    def order_label(order: int, address: dict[str, str]) -> None:
+        with transaction() as connection:
+            print_label.using(transaction=connection).enqueue(order, address)
 
     async def take_orders() -> None:
         await sales_report.aenqueue()
         for order in itertools.count(1):
             postcode = "soon" if order % 60 == 1 else f"{10000 + order}"
             await charge_card.aenqueue(order, 500 + order * 137 % 9000, "4242424242424242")
-            await print_label.aenqueue(order, {"city": _CITIES[order % 5], "postcode": postcode})
+            address = {"city": _CITIES[order % 5], "postcode": postcode}
+            await asyncio.to_thread(order_label, order, address)
             if order % 30 == 1:  # Every other product is left for you to review, in the dashboard.
                 listing = await list_product.aenqueue(order)
                 if order % 60 == 1:
@@ -88,6 +100,19 @@ def shop(folder: str) -> App:
         orders.cancel()
 
     return app
+
+
+def _outbox(app: App, folder: str) -> Callable[[], AbstractContextManager[Any]]:
+    """Returns what opens a transaction. Without SQLAlchemy, the shop goes without an outbox."""
+    if not find_spec("sqlalchemy"):
+        return nullcontext
+    import sqlalchemy
+
+    from ...sqlalchemy import install
+
+    engine = sqlalchemy.create_engine(sqlalchemy.URL.create("sqlite", database=f"{folder}/shop.db"))
+    install(app, engine, metadata=sqlalchemy.MetaData()).create(engine)
+    return engine.begin
 
 
 def _check_postcode(postcode: str) -> None:

@@ -1,0 +1,1 @@
+"""Answers for someone on call: why something waits, what an action would do, and who was lost."""

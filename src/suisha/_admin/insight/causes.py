@@ -1,0 +1,59 @@
+"""Puts into words why a queue's messages, or one job, have not started."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+from ..._core.records import Cause, Hold, JobRecord, WorkerRecord
+
+_HOLDS = {
+    "limit": 'The limit "{name}" is used up, so workers are holding {what} back.',
+    "breaker": 'The breaker "{name}" is open, so workers are holding {what} back.',
+    "once": "Workers are holding {what} back until another run with the same once key has ended.",
+    "store": "Workers cannot reach the store, which they need to start {what}.",
+    "debounce": "Workers are holding {what} back until the earlier run of the same key has ended.",
+    "unknown": "The worker that last received {what} could not run it. It waits for one that can.",
+}
+
+
+def paused(queue: str, until: datetime | None) -> Cause:
+    return Cause(kind="paused", text=f'Queue "{queue}" is paused.', until=until)
+
+
+def unserved(queue: str) -> Cause:
+    return Cause(kind="unserved", text=f'No worker serves queue "{queue}".')
+
+
+def busy(queue: str, workers: Sequence[WorkerRecord]) -> list[Cause]:
+    serving = [worker for worker in workers if queue in worker.queues]
+    slots = sum(worker.concurrency for worker in serving)
+    if not serving or any(worker.busy < worker.concurrency for worker in serving):
+        return []
+    text = f"Its workers are busy, with {slots:,} of {slots:,} slots taken."
+    return [Cause(kind="busy", text=text)]
+
+
+def held(kind: str, name: str, what: str, until: datetime | None = None) -> Cause:
+    """A later version may give a kind that this one has no words for."""
+    words = _HOLDS.get(kind, "Workers are holding {what} back.")
+    return Cause(kind=kind, text=words.format(name=name, what=what), until=until)
+
+
+def holds(queue: str, workers: Sequence[WorkerRecord], job: str | None = None) -> list[Cause]:
+    """Returns what workers say they are holding back on the queue, or of that job alone."""
+    jobs: dict[tuple[str, str], set[str]] = {}
+    found: list[Hold] = [hold for worker in workers for hold in worker.holding]
+    for hold in found:
+        if hold.queue == queue and job in (None, hold.job):
+            jobs.setdefault((hold.kind, hold.name), set()).add(hold.job)
+    return [held(*cause, ", ".join(sorted(names)[:5])) for cause, names in sorted(jobs.items())]
+
+
+def behind(ahead: JobRecord, *, is_job: bool) -> Cause:
+    start = "Its FIFO group" if is_job else f'The FIFO group "{ahead.group}"'
+    state = {"processing": "is running", "retrying": "has failed, and will be retried"}
+    return Cause(
+        kind="group",
+        text=f"{start} waits behind {ahead.name}, which {state.get(ahead.status, 'is delayed')}.",
+        until=ahead.due_at,
+        job=ahead.id,
+    )

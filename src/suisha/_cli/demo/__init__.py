@@ -1,0 +1,1 @@
+"""`suisha demo`"""

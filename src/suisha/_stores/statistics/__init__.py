@@ -1,0 +1,1 @@
+"""What workers count: runs by queue, figures by job name, and kinds of error."""
