@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from benchmarks.environments import python
 from benchmarks.measure import environment, pace_of, row, running, suisha_worker, table
 from benchmarks.outbox import verdict
-from benchmarks.workflows import free_port
+from loopback import free_port
 from postgreslab import Postgres
 from redislab import Redis
 from sqslab import Lab

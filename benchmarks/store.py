@@ -1,7 +1,6 @@
 """What the store costs a worker. docs/performance.md has the method."""
 
 import contextlib
-import socket
 import sys
 import threading
 from collections.abc import Iterator
@@ -12,6 +11,7 @@ import psycopg
 
 from benchmarks.environments import python
 from benchmarks.measure import Batch, Result, produce, row, suisha_worker, table, work_through
+from loopback import free_port
 from postgreslab import Postgres
 from redislab import Redis
 
@@ -70,7 +70,7 @@ def work(load: Load, store: str, jobs: Batch) -> tuple[Result, int]:
     if store == "none":
         return through("none"), 0
     if store == "PostgreSQL":
-        server = Postgres(_free_port(), durable=True, quiet=True)
+        server = Postgres(free_port(), durable=True, quiet=True)
         with server, counting_connections(server) as counts:
             result = through(server.url)
             check(server.ask("SELECT count(*) FROM suisha_store.records")[0][0])
@@ -103,12 +103,6 @@ def measure(load: Load, jobs: Batch, runs: int) -> str:
         f"The target for PostgreSQL, {load.target:.0%} on at most {MOST_CONNECTIONS} connections, "
         f"is {'met' if is_met else 'missed'}."
     )
-
-
-def _free_port() -> int:
-    with socket.socket() as listener:
-        listener.bind(("127.0.0.1", 0))
-        return listener.getsockname()[1]
 
 
 def main(runs: int = RUNS) -> None:

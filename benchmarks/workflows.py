@@ -7,7 +7,6 @@ Name some of `peers`, `requests` and `scale` to run only those. Temporal takes p
 import contextlib
 import random
 import shutil
-import socket
 import subprocess
 import sys
 import time
@@ -22,6 +21,7 @@ import psutil
 from benchmarks.environments import python
 from benchmarks.measure import WORKERS, environment, row, running, suisha_worker, table
 from benchmarks.outbox import verdict, wait_until
+from loopback import free_port
 from postgreslab import Postgres
 from redislab import Redis
 from sqslab import Lab
@@ -71,11 +71,6 @@ class Cost(NamedTuple):
     cpu: float
     megabytes: float
     wake: float
-
-
-def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 @contextlib.contextmanager

@@ -5,7 +5,6 @@ import contextlib
 import json
 import os
 import re
-import socket
 import subprocess
 import sys
 import textwrap
@@ -18,6 +17,7 @@ from pathlib import Path
 
 import boto3
 
+from loopback import free_port
 from suisha._core import io
 from suisha._core.clock import Clock
 from suisha._core.sqs import Outgoing
@@ -99,12 +99,6 @@ def logged(caplog, text):
 
 def code_blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
-
-
-def free_port():
-    with socket.socket() as listener:
-        listener.bind(("127.0.0.1", 0))
-        return listener.getsockname()[1]
 
 
 class SteppedClock:

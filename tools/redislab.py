@@ -12,6 +12,8 @@ from collections.abc import Sequence
 
 import redis
 
+from loopback import free_port
+
 _MOST_ARGUMENTS = 3999
 _GUARD = b"""
 local real, declared = redis, {}
@@ -29,19 +31,13 @@ end
 """
 
 
-def _free_port() -> int:
-    with socket.socket() as listener:
-        listener.bind(("127.0.0.1", 0))
-        return int(listener.getsockname()[1])
-
-
 class Redis:
     """Use it as a context manager. `stop` and `start` make an outage, which loses no data."""
 
     def __init__(
         self, *, password: str = "", cluster: bool = False, options: Sequence[str] = ()
     ) -> None:
-        self.port, self.bus_port = _free_port(), _free_port()
+        self.port, self.bus_port = free_port(), free_port()
         self.url = f"redis://{f':{password}@' * bool(password)}127.0.0.1:{self.port}/0"
         self.client = redis.Redis.from_url(self.url, decode_responses=True, socket_timeout=60)
         self._folder = tempfile.TemporaryDirectory()

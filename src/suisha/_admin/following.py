@@ -22,7 +22,7 @@ MOST_MATCHES = 10_000
 """For each status. The search of that status ends there."""
 ABANDONED_AFTER = 30
 _PATIENCE = 0.04
-_QUICK = 2000
+QUICK = 2000
 """A search through no more records than this is waited for."""
 _OVERLAP = 2_000_000
 """A record is written a moment after its time, so each update looks back this many microseconds."""
@@ -31,7 +31,9 @@ _OVERLAP = 2_000_000
 class Found(Struct, frozen=True, kw_only=True):
     jobs: list[JobRecord]
     cursor: str | None
-    counts: dict[Status, int]
+    counts: dict[Status, int] | None
+    counted_at: float | None = None
+    """It is given if counting takes so long that the counts are from earlier, or missing."""
     unfinished: set[str] = set()
     """The statuses of which it has not seen every record, and so may find more."""
     is_searching: bool = False
@@ -53,6 +55,8 @@ class Following:
         """The time and the status of each, with the one that was checked longest ago first."""
         self._walks: dict[str, Walk] | None = None
         self._totals: dict[Status, int] = {}
+        self._sizes: dict[str, int] = {}
+        """Until they have been narrowed to the selection's times, which may take a while."""
         self._searched, self._taken = Counter[str](), Counter[str]()
         self._wanted: Collection[str] = ()
         self._top = 0
@@ -70,7 +74,7 @@ class Following:
                 await self._begin()
         if not self._task or self._task.done():
             self._task = asyncio.create_task(self._go_on())
-        task, is_quick = self._task, sum(self._totals.values()) <= _QUICK
+        task, is_quick = self._task, sum(self._totals.values()) <= QUICK
         await asyncio.wait([task], timeout=None if is_quick else _PATIENCE)
         if task.done() and (failure := task.result()):
             raise failure
@@ -79,9 +83,7 @@ class Following:
     async def _begin(self) -> None:
         selection, self._top = self._selection, entries.microseconds(self._now())
         sizes = await self._records.sizes((None, selection.queue, selection.name))
-        self._totals = by_status(
-            await self._records.within(sizes, selection.since, selection.until)
-        )
+        self._totals, self._sizes = by_status(sizes), sizes
         buckets = defaultdict[str, list[str]](list)
         for bucket in sizes:
             buckets[bucket_in(bucket).status].append(bucket)
@@ -91,7 +93,11 @@ class Following:
         }
 
     async def _go_on(self) -> StoreError | None:
+        since, until = self._selection.since, self._selection.until
         try:
+            if self._sizes:
+                self._totals = by_status(await self._records.within(self._sizes, since, until))
+                self._sizes = {}
             while time.monotonic() < self.looked_at + ABANDONED_AFTER:
                 has_updated = await self._keep_up()
                 if not await self._search_on() and not has_updated:

@@ -56,7 +56,7 @@ class QueueRecord(Struct, frozen=True, kw_only=True):
     oldest_wait: float | None = None
     """Seconds that the oldest ready job has waited. A consumer's messages have no record yet."""
     pace: float | None = None
-    """How many of its messages end each second. It is measured only while some are ready."""
+    """How many of its messages end each second. It is measured only while some wait."""
     drain_time: float | None = None
     """Seconds until none is ready, if jobs go on arriving and ending as they are now. It is None
     if the queue is not getting shorter."""

@@ -36,6 +36,7 @@ WRITING_LAG = 0.3
 """Seconds within which another process has written what it knows, if the store keeps up."""
 HEARING_LAG = 0.25 + WRITING_LAG
 """Seconds within which a worker has heard a broadcast, and has recorded what it did before."""
+_LARGE_BUCKET = 2000
 _RAN_TO_ITS_END = ("success", "failed")
 
 
@@ -109,11 +110,19 @@ class Records:
         return by_status(await self.within(sizes, since, before))
 
     async def within(self, sizes: Mapping[str, int], since: int, before: int) -> Mapping[str, int]:
-        """Narrows the sizes of buckets to a range of times."""
+        """Narrows the sizes of buckets to a range of times.
+
+        SQL takes time for each record that it counts, so a large bucket has a call of its own.
+        """
         if not since and before == NEVER:
             return sizes
-        counts = await self._ask(lambda store: store.count(list(sizes), since, before))
-        return dict(zip(sizes, counts, strict=True))
+        small = [bucket for bucket, size in sizes.items() if size < _LARGE_BUCKET]
+        counts: dict[str, int] = {}
+        for some in (small, *([bucket] for bucket in sizes.keys() - small)):
+            found = await self._ask(methodcaller("count", some, since, before))
+            counts |= zip(some, found, strict=True)
+            await io.sleep(0)
+        return counts
 
     async def workers(self) -> list[WorkerRecord]:
         found = sorted(await self._ask(lambda store: store.workers()))

@@ -9,7 +9,7 @@ from typing import TypedDict
 
 from msgspec import Struct
 
-from .._core import checks
+from .._core import checks, io
 from .._core.errors import ConfigError
 from .._core.records import JobRecord, Status
 from .._stores import entries
@@ -61,6 +61,8 @@ class Walk:
 
     async def next(self, size: int) -> list[tuple[str, Stored]]:
         assert self.before
+        if self._span < NEVER:  # SQLite answers without waiting, so nothing else would get a turn.
+            await io.sleep(0.001)
         start = max(self.before[0] - self._span, self._since)
         found = await self._records.places(self._buckets, start, self.before, size)
         places = heapq.nlargest(size, found)
@@ -69,7 +71,8 @@ class Walk:
             self.before, self._span = places[-1], int((places[0][0] - places[-1][0]) * 0.9) + 1
         else:
             self.before = (start, "") if start > self._since else None
-            self._span = int(self._span * min(0.9 * size / (len(places) or 1), 30)) + 1
+            growth = min(0.9 * size / (len(places) or 1), 30)
+            self._span = min(int(self._span * growth) + 1, NEVER - 1)
         return page
 
 
@@ -91,6 +94,10 @@ class Selection:
         self.since = entries.microseconds(checks.moment("since", since)) if since else 0
         self.until = entries.microseconds(checks.moment("until", until)) if until else NEVER
         self.before: Place = min((self.until, ""), (NEVER, "") if after is None else _place(after))
+
+    @property
+    def has_times(self) -> bool:
+        return bool(self.since) or self.until < NEVER
 
     async def search(self, records: Records, limit: int, *, whole: bool = False) -> JobSearch:
         limit = checks.count("limit", limit, most=MOST_SEARCHED)

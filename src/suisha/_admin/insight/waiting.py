@@ -83,7 +83,9 @@ class Waiting:
             stuck = await self._begun(name, sizes, "retrying")
             found += [causes.behind(each, is_job=False) for each in stuck[:_MOST_GROUPS]]
         queue = replace(queue, paused=bool(pauses), unserved=is_unserved, causes=found)
-        if not queue.ready:
+        # What a limit or a breaker turns away waits as a delayed message.
+        is_held = any(each.kind in ("limit", "breaker") for each in found)
+        if not (size := queue.ready + queue.delayed * is_held):
             return queue
         own = {bucket: size for bucket, size in sizes.items() if bucket_in(bucket).queue == name}
         measured = await backlog.measure(self._storage.records, own, self._now())
@@ -93,7 +95,7 @@ class Waiting:
             causes=found + causes.busy(name, workers) * (not pauses),
             oldest_wait=measured.oldest_wait,
             pace=measured.pace,
-            drain_time=queue.ready / gain if gain > 0 else None,
+            drain_time=size / gain if gain > 0 else None,
         )
 
     async def _own_causes(self, job: JobRecord, cause: tuple[str, str] | None) -> list[Cause]:

@@ -11,7 +11,6 @@ from ..protocol import Count, Records
 from . import periods
 
 _SUBJECT = "figures"
-_STEPS = (periods.MINUTE, periods.TEN_MINUTES, periods.HOUR)
 _BOUNDS = [0.001 * 2 ** (n / 4) for n in range(124)]
 """The upper ends of the bins, in seconds. They are 19% apart, from a millisecond to 21 days."""
 _BINS = len(_BOUNDS) + 1
@@ -40,7 +39,7 @@ class Tally:
             (minute, name), sums = self._sums.popitem()
             name = entries.cut(name, entries.MAX_ID)
             fields = [(f"{m} {name}", n) for m, n in zip(_MEASURES, sums, strict=True) if n]
-            for step in _STEPS:
+            for step in periods.STEPS:
                 counter, life = periods.counter(_SUBJECT, step, minute * 60), periods.life_of(step)
                 yield from ((counter, field, amount, life) for field, amount in fields)
 

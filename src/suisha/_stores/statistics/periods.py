@@ -4,13 +4,14 @@ from collections.abc import Iterator
 
 from ..protocol import COUNTER_LIFE
 
-MINUTE, TEN_MINUTES, HOUR = 60, 600, 3600
+MINUTE, HOUR = 60, 3600
+STEPS = (6 * HOUR, HOUR, 10 * MINUTE, MINUTE)
 FINE_LIFE = 3 * HOUR
 """How long the periods that are shorter than an hour are kept."""
 
 
 def life_of(step: int) -> int:
-    return COUNTER_LIFE if step == HOUR else FINE_LIFE + HOUR
+    return COUNTER_LIFE if step >= HOUR else FINE_LIFE + HOUR
 
 
 def counter(subject: str, step: int, time: float) -> str:
@@ -35,7 +36,7 @@ def covering(since: float, until: float | None, now: float) -> Iterator[tuple[in
     is_open = until is None or until > now
     end = now + MINUTE if until is None or until > now else floor(until, now)
     while time < end:
-        steps = [step for step in (HOUR, TEN_MINUTES, MINUTE) if time % step == 0]
+        steps = [step for step in STEPS if time % step == 0]
         step = next(step for step in steps if is_open or time + step <= end)
         yield step, time
         time += step

@@ -3,7 +3,7 @@
 import asyncio
 import typing
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from datetime import datetime
 from typing import NamedTuple
 from urllib.parse import quote, urlencode
@@ -11,11 +11,12 @@ from urllib.parse import quote, urlencode
 from msgspec.structs import asdict, replace
 from starlette.responses import Response
 
-from ..._admin.following import MOST_MATCHES, Found
+from ..._admin.following import MOST_MATCHES
 from ..._admin.insight.previews import Action, Preview
 from ..._admin.records import HEARING_LAG
 from ..._admin.searching import MOST_SEARCHED
 from ..._core import io
+from ..._core.records import Status
 from .. import _reading
 from .._actions import JOB_ACTIONS, TAKEN_BY, offered
 from .._formats import counted
@@ -43,13 +44,15 @@ async def jobs(view: View) -> Response:
         return view.redirect(f"/jobs/{quote(exact.id)}")
     statuses = [wanted.status] if wanted.status else []
     found, known = await asyncio.gather(
-        view.stored(_find(view, wanted, statuses, wanted.limit)), view.stored(kinds())
+        view.stored(view.service.searches.find(wanted, statuses, wanted.limit)),
+        view.stored(kinds()),
     )
     return view.show(
         "jobs",
         wanted=wanted,
         filters=_filters(wanted),
         found=found,
+        statuses=typing.get_args(Status),
         actions=offered(wanted.status),
         queues=sorted({queue for queue, _ in known or ()} | {wanted.queue or ""} - {""}),
         names=sorted(({name for _, name in known or ()} | {wanted.name or ""}) - {""}),
@@ -82,30 +85,12 @@ async def all_matches(view: View) -> Response:
     view.service.may_act()
     await view.service.reach_store()
     statuses = [wanted.status] if wanted.status else TAKEN_BY[action]
-    found = await _find(view, replace(wanted, after=None), statuses, MOST_SEARCHED)
+    found = await view.service.searches.find(replace(wanted, after=None), statuses, MOST_SEARCHED)
     back = f"/jobs?{urlencode(_filters(wanted))}"
     if found.is_searching and not found.cursor:
         return view.show("confirm_jobs", action=action, found=found, return_to=back)
     ids = [job.id for job in found.jobs]
     return await _confirm(view, action, ids, back, has_more=bool(found.cursor or found.is_cut))
-
-
-async def _find(view: View, wanted: JobFilter, statuses: Collection[str], limit: int) -> Found:
-    selection, records = wanted.selection(view.service.now()), view.service.records
-    if selection.matcher:
-        return await view.service.searches.look(wanted, statuses, limit)
-    each = [replace(wanted, status=status) for status in statuses] or [wanted]
-    counts, pages = await asyncio.gather(
-        io.arun(selection.counts(records)),
-        asyncio.gather(
-            *[io.arun(w.selection(view.service.now()).search(records, limit)) for w in each]
-        ),
-    )
-    listed = [job for page in pages for job in page.jobs]
-    cursors = [page.cursor for page in pages if page.cursor] + [
-        job.cursor for job in listed[limit:]
-    ]
-    return Found(jobs=listed[:limit], cursor=next(iter(cursors), None), counts=counts)
 
 
 async def _confirm(
