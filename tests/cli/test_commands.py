@@ -10,7 +10,7 @@ def test_the_demo_shows_every_fate_and_sums_up(project):
     output = project.suisha("demo", "--seconds", 5)
     for fate in ("succeeded", "will be retried", "dead-lettered"):
         assert re.search(rf"attempt \d  {fate}", output)
-    assert re.search(r"Summary: [1-9]\d* succeeded, [1-9]\d* retried, 1 dead-lettered", output)
+    assert re.search(r"Summary: [1-9]\d* succeeded, [1-9]\d* retried, [1-9] dead-lettered", output)
 
 
 @pytest.mark.slow

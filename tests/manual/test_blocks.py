@@ -197,6 +197,7 @@ def test_operating(page, h):
 def test_dashboard(page):
     page.run(api=Starlette())
     assert [route.path for route in page["api"].routes] == ["/suisha"]
+    del page.left[:2]  # tests/web/test_mounted.py serves those of Django and Flask.
 
 
 def test_settings(page, local):

@@ -119,3 +119,16 @@ def test_a_bucket_keeps_the_life_of_its_latest_record(store):
     store.write([update("c", "other", 2, life=5000)], [])
     assert store.buckets(NOW + 99_000_000) == {"b": 2, "other": 1}
     assert store.buckets(NOW + 101_000_000) == {"other": 1}
+
+
+def test_any_range_is_counted_and_the_oldest_come_first(store):
+    times = [NOW + n * n // 7 for n in range(40)]
+    store.write([update(f"{n:02}", f"b{n % 2}", time=time) for n, time in enumerate(times)], [])
+    bounds = [0, NOW, NOW + 1, NOW + 30, NOW + 200, times[-1], times[-1] + 1, TOP[0]]
+    for since, before in itertools.product(bounds, bounds):
+        inside = [sum(since <= time < before for time in times[n::2]) for n in (0, 1)]
+        assert store.count(["b0", "absent", "b1"], since, before) == [inside[0], 0, inside[1]]
+    assert sorted(store.oldest(["b0", "b1", "absent"], 2)) == [
+        (times[n], f"0{n}") for n in range(4)
+    ]
+    assert (store.count([], 0, 1), store.oldest([], 1)) == ([], [])

@@ -1,9 +1,7 @@
 import contextlib
-import shutil
 
 import pytest
 import requests
-from playwright.sync_api import sync_playwright
 
 from suisha._cli import web
 from suisha.web import Token, dashboard
@@ -35,27 +33,3 @@ def serve():
             return stack.enter_context(Site(f"http://127.0.0.1:{listener.getsockname()[1]}"))
 
         yield serve
-
-
-@pytest.fixture
-def browse():
-    """Opens a page in Chromium, signed in. Any error in its console fails the test."""
-    chromium, errors = shutil.which("chromium"), []
-    assert chromium, "Install Chromium: make chromium"
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(
-            executable_path=chromium,
-            args=["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"],
-        )
-
-        def browse(url, **options):
-            page = browser.new_context(**options).new_page()
-            page.on("console", lambda line: line.type == "error" and errors.append(line.text))
-            page.on("pageerror", errors.append)
-            page.on("dialog", errors.append)
-            page.goto(f"{url}?token={TOKEN}")
-            return page
-
-        yield browse
-        browser.close()
-    assert errors == []

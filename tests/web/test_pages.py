@@ -17,6 +17,10 @@ PAGES = (
     "/dead",
     "/dead/default",
     "/workers",
+    "/errors",
+    "/figures",
+    "/workflows",
+    "/outbox",
     "/schedules",
 )
 
@@ -94,12 +98,13 @@ def test_the_api_lists_searches_and_acts(stored, serve):
     assert sum(point["failed"] for point in site.get("/api/history?range=day").json()) == 5
 
 
-def test_a_search_is_bounded_says_so_and_can_go_on(local, serve, monkeypatch):
+def test_a_page_searches_all_and_the_admin_goes_on_from_a_cursor(local, serve, monkeypatch):
     monkeypatch.setattr(searching, "MOST_SEARCHED", 500)
     job = local.job(name="job")(lambda text: None)
     oldest = job.enqueue("needle")
     local.enqueue_many(job.prepare("hay") for _ in range(600))
-    assert "Searched the most recent 500 jobs" in serve(local).get("/jobs?q=needle").text
+    assert oldest.id in serve(local).get("/jobs?q=needle").text
+    assert local.admin.search("needle").searched == 500
     older = local.admin.search("needle", after=local.admin.search("needle").cursor)
     assert ([each.id for each in older.jobs], older.cursor) == ([oldest.id], None)
 
@@ -151,7 +156,19 @@ BAD = {
     "/jobs?q=" + "x" * 501: 400,
     "/dead/nothing": 404,
     "/static/..%2f__init__.py": 404,
+    "/jobs?error=KeyError": 400,
     "/nothing": 404,
+    "/queues/default": 405,
+    "/all/explode": 400,
+    "/errors?range=decade": 400,
+    "/figures?sort=colour": 400,
+    "/figures?range=restart": 200,
+    "/dead/default?read=soon": 400,
+    "/dead/default?read=nan": 400,
+    "/dead/default?read=1e30": 400,
+    "/schedules?q=%00&after=%ff": 200,
+    "/schedules?q=%ee%80%80": 200,
+    "/?utm_source=slack": 200,
     "/?range=decade": 400,
     "/?rnge=day": 400,
     "/?queue=nothing": 404,
@@ -171,7 +188,7 @@ def test_bad_input_gets_a_plain_refusal(local, serve, prefix):
 
 
 def test_all_matches_looks_only_at_those_that_can_take_the_action(local, serve, monkeypatch):
-    monkeypatch.setattr("suisha.web._actions.MOST_SEARCHED", 3)
+    monkeypatch.setattr("suisha.web._pages.jobs.MOST_SEARCHED", 3)
     job, site = local.job(name="job")(lambda: None), serve(local)
     for newer in [job.enqueue() for _ in range(5)][2:]:
         newer.cancel()
@@ -211,3 +228,43 @@ def test_a_consumed_message_is_offered_a_redrive_and_no_retry(local, serve):
     page = serve(local).get(f"/jobs/{id}").text
     assert "Redrive…" in page
     assert 'value="retry"' not in page
+
+
+def test_a_form_that_is_sent_twice_acts_once_even_through_two_processes(local, serve):
+    runs = []
+    job = local.job(name="job", retry=ONCE)(lambda: runs.append(1) or 1 / 0)
+    local.admin.schedule("often", job.prepare(), every=600)
+    handle = job.enqueue()
+    local.drain()
+    for site in (serve(local), serve(local)):
+        assert site.post("/jobs", data={"confirmed": "retry", "id": handle.id, "key": "k"}).ok
+        assert site.post("/schedules", data={"action": "run", "name": "often", "key": "k"}).ok
+        local.drain()
+    assert len(runs) == 3
+
+
+def test_signing_in_after_a_refused_form_does_not_repeat_its_address(local, serve):
+    local.queue("default")
+    site = serve(local)
+    token = site.headers.pop("authorization").split()[1]
+    headers = {"origin": site.url, "referer": f"{site.url}/queues"}
+    refused = site.post("/queues/default", data={"action": "pause"}, headers=headers)
+    target = re.search('action="(.*?)"', refused.text)[1]
+    page = site.post(target, data={"token": token}, headers=headers)
+    assert (refused.status_code, page.status_code, page.url) == (401, 200, f"{site.url}/queues")
+
+
+def test_the_api_has_what_the_pages_show(stored, serve):
+    job = stored.job(name="job", retry=ONCE)(lambda n: 1 / n)
+    failed = job.enqueue(0)
+    stored.drain(max_messages=1)
+    stored.admin.pause("default")
+    waiting, site = job.enqueue(1), serve(stored)
+    [group], [figures] = site.get("/api/errors").json(), site.get("/api/figures").json()
+    assert (group["jobs"], group["last_id"], figures["failure_rate"]) == ({"job": 1}, failed.id, 1)
+    assert site.get("/api/counts", params={"error": group["kind"]}).json()["failed"] == 1
+    causes = site.get(f"/api/waiting/{waiting.id}").json()
+    assert [cause["kind"] for cause in causes] == ["paused", "backlog"]
+    previews = site.post("/api/previews/retry", json={"ids": [failed.id, waiting.id]}).json()
+    assert [each["allowed"] for each in previews] == [True, False]
+    assert (site.get("/api/workers/lost").json(), site.get("/api/outbox").status_code) == ([], 409)

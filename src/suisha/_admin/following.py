@@ -3,6 +3,7 @@
 import asyncio
 import heapq
 import itertools
+import math
 import time
 from collections import Counter, defaultdict
 from collections.abc import Collection
@@ -24,6 +25,7 @@ ABANDONED_AFTER = 30
 _PATIENCE = 0.04
 QUICK = 2000
 """A search through no more records than this is waited for."""
+_REST, _LEAST_REST = 9, 3
 _OVERLAP = 2_000_000
 """A record is written a moment after its time, so each update looks back this many microseconds."""
 
@@ -62,6 +64,8 @@ class Following:
         self._top = 0
         self._update: Walk | None = None
         self._wants_update = False
+        self._again: Walk | None = None
+        self._pass_began, self._recheck_at = time.monotonic(), math.inf
         self._beginning = asyncio.Lock()
         self._task: asyncio.Task[StoreError | None] | None = None
 
@@ -103,6 +107,7 @@ class Following:
                 if not await self._search_on() and not has_updated:
                     break
         except StoreError as error:
+            self._recheck_at = 0  # Workers write what they have kept once the store is back.
             return error
         return None
 
@@ -110,11 +115,29 @@ class Following:
         """Reads a page of the wanted status that is furthest behind, or else of another."""
         walks = {s: walk for s, walk in self._unfinished().items() if not self._is_full(s)}
         if not walks:
-            return False
+            return await self._recheck()
         status = max(walks, key=lambda s: (s in self._wanted, walks[s].before))
         page = await walks[status].next(AT_ONCE)
         self._searched[status] += len(page)
         self._taken[status] += sum(self._judge(id, stored) for id, stored in page)
+        return True
+
+    async def _recheck(self) -> bool:
+        """Reads everything again now and then, since a record that is written late is not at the
+        top. That takes a tenth of the time at most."""
+        selection, now = self._selection, time.monotonic()
+        if self._again and self._again.before:
+            for id, stored in await self._again.next(AT_ONCE):
+                self._judge(id, stored)
+            return True
+        if self._pass_began:
+            rest = max(_REST * (now - self._pass_began), _LEAST_REST)
+            self._recheck_at, self._pass_began = min(self._recheck_at, now + rest), 0
+        if now < self._recheck_at or self._unfinished():
+            return False
+        self._pass_began, self._recheck_at = now, math.inf
+        buckets = list(await self._records.sizes((None, selection.queue, selection.name)))
+        self._again = Walk(self._records, buckets, selection.since, (selection.until, ""))
         return True
 
     async def _keep_up(self) -> bool:

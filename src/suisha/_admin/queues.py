@@ -54,7 +54,8 @@ class QueueRecord(Struct, frozen=True, kw_only=True):
     causes: list[Cause] = []
     """What keeps its messages from starting."""
     oldest_wait: float | None = None
-    """Seconds that the oldest ready job has waited. A consumer's messages have no record yet."""
+    """Seconds that the oldest ready job has waited. It comes from the job's record, so it
+    is None for a consumer's messages, and too low if more jobs wait than `max_records`."""
     pace: float | None = None
     """How many of its messages end each second. It is measured only while some wait."""
     drain_time: float | None = None
@@ -113,6 +114,7 @@ async def _count(
         name=queue.name,
         **asdict(depth),
         dead=dead.ready + dead.in_flight if dead else None,
+        paused=queue.name in services.paused,
         counted_at=began,
     )
     return record, target, None

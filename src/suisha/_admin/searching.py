@@ -71,7 +71,7 @@ class Walk:
             self.before, self._span = places[-1], int((places[0][0] - places[-1][0]) * 0.9) + 1
         else:
             self.before = (start, "") if start > self._since else None
-            growth = min(0.9 * size / (len(places) or 1), 30)
+            growth = min(0.9 * size / len(places), 30) if places else 30
             self._span = min(int(self._span * growth) + 1, NEVER - 1)
         return page
 

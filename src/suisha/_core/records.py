@@ -135,7 +135,7 @@ class ErrorGroup(Struct, frozen=True, kw_only=True):
     """The runs, of any job, that failed with the same kind of error in some range of time."""
 
     kind: str
-    """Pass it to `search` as `error`, to find the jobs."""
+    """Pass it to `search` as `error` to find the jobs, unless it is `others`, which is the rest."""
     error: str
     """The latest. The others differ from it only in ids, times and quoted values."""
     count: int
@@ -174,6 +174,8 @@ class Hold(Struct, frozen=True, kw_only=True):
     """That of the limit or the breaker."""
     queue: str
     job: str
+    by_key: bool = False
+    """It applies only to the messages that have certain keys."""
 
 
 class RunningJob(Struct, frozen=True, kw_only=True):

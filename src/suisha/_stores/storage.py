@@ -30,7 +30,7 @@ class Storage:
         self.records: Link[Records] = link
         self.coordination: Link[Coordination] = link
         self.journal = Journal(link, keep, clock)
-        self.statistics = Statistics(link)
+        self.statistics = Statistics(link, max(keep.failed, 1))
         self._now = clock.now
         self.broadcasts = Broadcasts(link, clock)
         self.acquire = Pooled[tuple[str, Sequence[Need]], Answer](link, lambda s, x: s.acquire(x))

@@ -53,6 +53,10 @@ class Service:
         return self.admin._records
 
     @property
+    def most_records(self) -> int:
+        return self.setup.storage("This").journal.keep.records
+
+    @property
     def waiting(self) -> Waiting:
         return Waiting(self.plan, self.setup.services)
 

@@ -77,7 +77,7 @@ class InsightActions:
         return self._setup.plan()
 
     async def _survey(self, plan: Plan) -> list[QueueRecord]:
-        """While the store is down, it gives only what the broker knows."""
+        """While the store is down, it gives what the broker knows, and the last known pauses."""
         services = self._setup.services
         found, _ = await queues.count(plan, self._setup.prefix, services)
         with contextlib.suppress(StoreError):

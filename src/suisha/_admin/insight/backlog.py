@@ -14,13 +14,13 @@ from .. import decoding
 
 _MOMENT = 10
 _LONGEST_LOOK = 900
-_SAMPLE = 50
+_SAMPLE, _FEWEST = 50, 5
 
 
 class Backlog(Struct, frozen=True):
     oldest_wait: float | None
-    pace: float
-    """Messages that have ended, for each second."""
+    pace: float | None
+    """Messages that have ended, for each second. It is None if too few have to tell."""
     arrivals: float
 
 
@@ -32,7 +32,7 @@ async def measure(link: Link[Records], sizes: Mapping[str, int], now: float) -> 
 
     began = await _longest_waiting(link, buckets("queued"), buckets("scheduled", "retrying"), now)
     wait = None if began is None else max(now - began, 0)
-    pace = await _pace(link, buckets("success", "failed"), now, wait or _LONGEST_LOOK)
+    pace = await _pace(link, buckets("success", "failed"), now, wait)
     # In the later half of the wait nearly all that arrived is still queued, and so can be counted.
     span = min((wait or 0) / 2, 6 * _MOMENT)
     arrivals = await _count(link, buckets("queued"), now - span) / span if span >= 1 else 0
@@ -52,16 +52,21 @@ async def _longest_waiting(
     return min(times, default=None)
 
 
-async def _pace(link: Link[Records], ended: list[str], now: float, wait: float) -> float:
+async def _pace(
+    link: Link[Records], ended: list[str], now: float, wait: float | None
+) -> float | None:
     """It goes by the last moment, or if little ended in that, by as far back as it takes."""
     if (count := await _count(link, ended, now - _MOMENT)) >= _SAMPLE:
         return count / _MOMENT
-    span = min(max(wait, _MOMENT), _LONGEST_LOOK)
+    span = min(max(wait or _LONGEST_LOOK, _MOMENT), _LONGEST_LOOK)
     since = entries.microseconds(now - span)
     found = await link.ask(
         lambda store: store.page(ended, (NEVER, ""), since, _SAMPLE), insist=True
     )
-    if len(newest := heapq.nlargest(_SAMPLE, found)) == _SAMPLE:
+    newest = heapq.nlargest(_SAMPLE, found)
+    if wait is None and 0 < len(newest) < _FEWEST:  # The queue may have been idle in between.
+        return None
+    if len(newest) == _SAMPLE or (newest and wait is None):
         span = max(now - newest[-1][0] / 1e6, _MOMENT)
     return len(newest) / span
 

@@ -1,9 +1,12 @@
 """Puts into words why a queue's messages, or one job, have not started."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from datetime import datetime
 
-from ..._core.records import Cause, Hold, JobRecord, WorkerRecord
+from msgspec.structs import replace
+
+from ..._core.records import Cause, JobRecord, WorkerRecord
 
 _HOLDS = {
     "limit": 'The limit "{name}" is used up, so workers are holding {what} back.',
@@ -40,12 +43,16 @@ def held(kind: str, name: str, what: str, until: datetime | None = None) -> Caus
 
 def holds(queue: str, workers: Sequence[WorkerRecord], job: str | None = None) -> list[Cause]:
     """Returns what workers say they are holding back on the queue, or of that job alone."""
-    jobs: dict[tuple[str, str], set[str]] = {}
-    found: list[Hold] = [hold for worker in workers for hold in worker.holding]
-    for hold in found:
+    jobs = defaultdict[tuple[str, str, bool], set[str]](set)
+    for hold in (hold for worker in workers for hold in worker.holding):
         if hold.queue == queue and job in (None, hold.job):
-            jobs.setdefault((hold.kind, hold.name), set()).add(hold.job)
-    return [held(*cause, ", ".join(sorted(names)[:5])) for cause, names in sorted(jobs.items())]
+            jobs[hold.kind, hold.name, hold.by_key].add(hold.job)
+    found = []
+    for (kind, name, by_key), names in sorted(jobs.items()):
+        cause = held(kind, name, "some of " * by_key + ", ".join(sorted(names)[:5]))
+        doubt = " That goes by key, so it may not apply to this one." * bool(job and by_key)
+        found.append(replace(cause, text=cause.text + doubt))
+    return found
 
 
 def behind(ahead: JobRecord, *, is_job: bool) -> Cause:

@@ -78,7 +78,11 @@ class Waiting:
         sizes: Mapping[str, int],
     ) -> QueueRecord:
         name, pauses = queue.name, self._pauses(queue.name)
-        found = pauses + [causes.unserved(name)] * is_unserved + causes.holds(name, workers)
+        found = pauses + [causes.unserved(name)] * is_unserved
+        is_empty = not (queue.ready or queue.in_flight or queue.delayed)
+        found += [
+            each for each in causes.holds(name, workers) if not is_empty or each.kind == "breaker"
+        ]
         if (queue.ready or queue.in_flight) and self._is_fifo(name):
             stuck = await self._begun(name, sizes, "retrying")
             found += [causes.behind(each, is_job=False) for each in stuck[:_MOST_GROUPS]]
@@ -89,7 +93,7 @@ class Waiting:
             return queue
         own = {bucket: size for bucket, size in sizes.items() if bucket_in(bucket).queue == name}
         measured = await backlog.measure(self._storage.records, own, self._now())
-        gain = 0 if pauses or is_unserved else measured.pace - measured.arrivals
+        gain = 0 if pauses or is_unserved else (measured.pace or 0) - measured.arrivals
         return replace(
             queue,
             causes=found + causes.busy(name, workers) * (not pauses),

@@ -22,9 +22,11 @@ OTHERS = "others"
 """It stands for the kinds that a worker meets beyond the most that it tells apart."""
 MOST_LISTED = 100
 _SUBJECT = "errors"
+_LOOKED_AT = 300
+"""Finding the kind takes about 2 µs for each character, on the I/O thread."""
 _MOST_KINDS = 200
 """For one worker in one hour, since errors that quote free text would each be a kind."""
-_UNREADABLE = "The error is encrypted with a key that this process lacks, or has not been saved."
+_UNREADABLE = "The error's text is no longer kept, or is encrypted with a key that is not here."
 _TOO_MANY = f"Other errors. A worker tells only {_MOST_KINDS} kinds apart in an hour."
 
 
@@ -69,10 +71,10 @@ class Tally:
 def kind_of(error: str) -> str:
     from . import kinds  # Its patterns take a while to compile, and most runs do not fail.
 
-    return kinds.key_of(None, error)
+    return kinds.key_of(None, error[:_LOOKED_AT])
 
 
-async def save(examples: Mapping[str, Example], store: Store) -> list[str]:
+async def save(examples: Mapping[str, Example], life: int, store: Store) -> list[str]:
     """Returns the kinds that are saved. Another worker may have got to the rest in between."""
     found = await store.read_documents([(KIND, kind) for kind in examples])
     puts = []
@@ -81,7 +83,7 @@ async def save(examples: Mapping[str, Example], store: Store) -> list[str]:
         latest = old if old.last > new.last and old.error else new
         value = entries.dump(replace(latest, first=min(old.first or new.first, new.first)))
         after = document.version if document else ""
-        puts.append(Put(KIND, kind, after, new_version(), value, life=COUNTER_LIFE))
+        puts.append(Put(KIND, kind, after, new_version(), value, life=min(life, COUNTER_LIFE)))
     applied = zip(examples, await store.put_documents(puts), strict=True)
     return [kind for kind, is_applied in applied if is_applied]
 

@@ -22,8 +22,9 @@ _MOST_PENDING = 20_000
 class Statistics:
     """Use it only on the I/O thread."""
 
-    def __init__(self, link: Link[Store]) -> None:
-        self._link = link
+    def __init__(self, link: Link[Store], text_life: int) -> None:
+        """The text of an error is kept for no longer than a failed job's record is."""
+        self._link, self._text_life = link, text_life
         self._figures, self._errors = figures.Tally(), errors.Tally()
         self._pending = Counter[tuple[str, str, int]]()
         self._timer: asyncio.TimerHandle | None = None
@@ -86,7 +87,7 @@ class Statistics:
     async def _write_examples(self) -> None:
         examples = self._errors.examples
         if sent := dict(itertools.islice(examples.items(), _AT_ONCE)):
-            for kind in await self._link.ask(partial(errors.save, sent)):
+            for kind in await self._link.ask(partial(errors.save, sent, self._text_life)):
                 if examples[kind] is sent[kind]:
                     del examples[kind]
 

@@ -87,7 +87,8 @@ class Limiter:
             need = permits.needs[answer.blocked]
             limit = run.handler.guard.limit if run.handler.guard and not need.once else None
             refusal = await self._turn_away(run, permits, need, answer.wait)
-            return self._noted(run, refusal, ("limit", limit.name) if limit else ("once", ""))
+            cause = ("limit", limit.name) if limit else ("once", "")
+            return self._noted(run, refusal, cause, by_key=not limit or bool(limit.per))
         if run.waited_for and run.waited_for in self._moved_at:
             self._moved_at[run.waited_for] = time.monotonic()
         self._call_next(run.waited_for)
@@ -142,13 +143,16 @@ class Limiter:
 
     def holding(self) -> list[Hold]:
         now = self._clock.monotonic()
-        return [hold for hold, until in self._holds.items() if until > now]
+        over = () if self._storage.link.failure else ("store",)
+        return [h for h, until in self._holds.items() if until > now and h.kind not in over]
 
     def _noted(
-        self, run: Run, refusal: Blocked | Outcome, cause: tuple[str, str]
+        self, run: Run, refusal: Blocked | Outcome, cause: tuple[str, str], *, by_key: bool = False
     ) -> Blocked | Outcome:
         kind, name = cause
-        hold = Hold(kind=kind, name=name, queue=run.messages[0].queue, job=run.handler.name)
+        hold = Hold(
+            kind=kind, name=name, queue=run.messages[0].queue, job=run.handler.name, by_key=by_key
+        )
         wait = refusal.retry_in if isinstance(refusal, Blocked) else refusal.delay
         self._holds[hold] = max(self._holds.get(hold, 0), self._clock.monotonic() + wait + 1)
         return refusal if isinstance(refusal, Blocked) else replace(refusal, cause=cause)

@@ -240,13 +240,18 @@ let isKeyboard = false;
 addEventListener("keydown", () => (isKeyboard = true), true);
 addEventListener("pointerdown", () => (isKeyboard = false), true);
 
+const isApplied = (select) => select.selectedIndex === Math.max([...select].findIndex((each) => each.defaultSelected), 0);
+
 function apply(select) {
-  if (select.selectedIndex === Math.max([...select].findIndex((each) => each.defaultSelected), 0)) return;
   sessionStorage.setItem("suisha-focus", select.name);
   select.form.requestSubmit();
 }
 
-addEventListener("keyup", ({ key, target }) => key === "Enter" && target.matches("[data-submits] select") && apply(target));
+addEventListener("keydown", (event) => {
+  if (event.key !== "Enter" || !event.target.matches("[data-submits] select") || isApplied(event.target)) return;
+  event.preventDefault();
+  apply(event.target);
+});
 
 addEventListener("change", ({ target }) => {
   if (target.matches("[data-submits] select") && !isKeyboard) apply(target);
