@@ -62,6 +62,7 @@ def test_the_time_to_drain_counts_what_ends_and_what_arrives(local, clock, arriv
     assert local.admin.queues()[0].drain_time is None
     local.admin.resume("default")
     local.enqueue_many(job.prepare() for _ in range(arriving))
+    store_of(local).beat("elsewhere", '{"queues": ["default"], "concurrency": 1}', 10)
     [queue] = local.admin.queues()
     assert (queue.ready, queue.pace, queue.oldest_wait) == (600 + arriving, 10, 600)
     assert queue.drain_time == (drains and pytest.approx(queue.ready / (10 - arriving / 60)))
@@ -82,7 +83,7 @@ def test_a_running_map_shows_its_failed_children(stored):
     assert (step.done, step.total, step.failures, len(step.failed_children)) == (30, 31, 25, 20)
     first = step.failed_children[0]
     assert stored.admin.job(first.id).error == first.error == f"Reject: no {first.index}"
-    assert kinds(stored, handle) == ["children"]
+    assert kinds(stored, handle)[0] == "children"
     assert stored.admin.counts(parent=handle.id)["failed"] == 25
 
 
@@ -125,3 +126,14 @@ def test_a_pause_is_still_shown_while_the_store_is_down(lab, redis):
     app.admin.pause("default")
     redis.stop()
     assert app.admin.queues()[0].paused
+
+
+def test_a_queue_whose_worker_has_just_gone_says_so_and_so_does_a_workflow(local):
+    job = local.job(name="job", queue="other")(lambda: None)
+    job.enqueue()
+    local.drain()
+    handle = local.workflow(name="w")(lambda flow: flow.call("it", job.prepare())).enqueue()
+    local.drain(queues=["default"])
+    [other] = [queue for queue in local.admin.queues() if queue.name == "other"]
+    assert ([cause.kind for cause in other.causes], other.drain_time) == (["unserved"], None)
+    assert 'No worker is running for queue "other"' in local.admin.why_waiting(handle.id)[1].text

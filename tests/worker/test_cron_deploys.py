@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 import pytest
 
 from suisha import App, current
+from suisha._worker.cron.schedules import Schedule
 from tests.support import wait_for, working
 
 HOUR, DAY = 3600, 86_400
@@ -149,8 +150,13 @@ def test_a_tick_that_is_passed_over_is_not_shown_as_run(versions):
 
 
 @pytest.mark.parametrize("newcomer", [False, True], ids=["alone", "beside a new worker"])
-def test_a_store_that_restarts_empty_costs_no_tick_and_repeats_none(redis, versions, newcomer):
-    app = versions.scheduled()
+def test_a_store_that_restarts_empty_costs_no_tick_and_repeats_none(
+    redis, versions, newcomer, monkeypatch
+):
+    app, schedules, make = versions.scheduled(), [], Schedule.__init__
+    monkeypatch.setattr(
+        Schedule, "__init__", lambda s, *a, **k: schedules.append(s) or make(s, *a, **k)
+    )
     with working(app):
         started(app)
         for day in range(3):
@@ -160,6 +166,8 @@ def test_a_store_that_restarts_empty_costs_no_tick_and_repeats_none(redis, versi
                 versions.scheduled().drain()
             wait_for(lambda day=day: len(versions.ticks) > day, 15)
             wait_for(lambda: app.admin.schedules()[0].last_at or newcomer)
+            # A tick that the newcomer sent is known only to the store, until the worker has looked.
+            wait_for(lambda day=day: schedules[0].mark == NINE + day * DAY)
     assert versions.ticks == [NINE, NINE + DAY, NINE + 2 * DAY]
 
 

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from .._core.records import FailedChild, Status, StepRecord
 from .._stores.workflows import Query
-from .._wire.envelope import moment
+from .._wire.envelope import Round, moment
 from .._worker.inflight import Saved
 from . import decisions, events, messages, state
 from .history import History
@@ -32,6 +32,11 @@ async def view(ports: Ports, id: str) -> View | None:
 async def result(ports: Ports, id: str) -> Saved:
     page = await ports.read(Query(id, RESULT, most=1))
     return load(page.values[0], Saved) if page.values else Saved(problem="It has expired.")
+
+
+async def first_child(ports: Ports, id: str, round: Round) -> Child | None:
+    page = await ports.read(Query(id, state.children(round), most=1))
+    return load(page.values[0], Child) if page.values else None
 
 
 async def steps(ports: Ports, id: str) -> list[StepRecord]:
@@ -67,16 +72,11 @@ def _record(entry: Entry, is_over: bool, now: float) -> StepRecord:
 async def _with_children(ports: Ports, id: str, entry: Entry, record: StepRecord) -> StepRecord:
     """It reads only a few items, however many children there are."""
     first, last = entry.rounds[0], entry.rounds[-1]
-    sealed, slots, noted = await ports.together(
-        map(
-            ports.read,
-            [
-                Query(id, state.children(first), most=1),
-                Query(id, state.slots(last)),
-                Query(id, state.failures(last), most=_MOST_FAILED),
-            ],
-        )
+    child, slots = (
+        await first_child(ports, id, first),
+        await ports.read(Query(id, state.slots(last))),
     )
+    noted = await ports.read(Query(id, state.failures(last), most=_MOST_FAILED))
     filled = await ports.together(
         ports.read(Query(id, state.slots(last), key=key)) for key in noted.values
     )
@@ -86,7 +86,7 @@ async def _with_children(ports: Ports, id: str, entry: Entry, record: StepRecord
             name=slot.name,
             index=slot.index,
             status="failed" if slot.status == "failed" else "cancelled",
-            error=slot.error,
+            error="See the job's own record." if entry.redacts else slot.error,
         )
         for slot in (load(text, Slot) for page in filled for text in page.values)
         if slot.has_failed
@@ -98,6 +98,6 @@ async def _with_children(ports: Ports, id: str, entry: Entry, record: StepRecord
         done=first.total - (0 if entry.has_ended else last.total - slots.length),
         failures=entry.failures if entry.has_ended else failures,
         child=messages.derived_id(id, entry.name, 0) if entry.kind == "call" else None,
-        child_name=load(sealed.values[0], Child).name if sealed.values else None,
+        child_name=child.name if child else None,
         failed_children=failed,
     )

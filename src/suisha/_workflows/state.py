@@ -47,6 +47,8 @@ class Entry(Struct, frozen=True, omit_defaults=True, gc=False):
     rounds: tuple[Round, ...] = ()
     cursor: int = 0
     """How many of the last round's children are known to have been sent."""
+    redacts: bool = False
+    """Its children's errors may quote what the workflow redacts, and so are not to be shown."""
 
     @property
     def has_ended(self) -> bool:

@@ -13,6 +13,7 @@ from .._telemetry.logs import span
 from ._formats import clip, counted, listed
 
 _USUAL_OUTBOX_AGE = 10
+_USUAL_WAIT = 15
 _MOST_ERRORS = 2
 _LOST_LATELY = 3600
 
@@ -85,5 +86,8 @@ def of_queues(
             elif queue.unserved:
                 yield Alert("retrying", f"{name} has {waiting} and no worker.", "/workers")
         for cause in queue.causes:
-            if cause.kind in ("breaker", "store"):
+            is_long = not queue.unserved and (queue.oldest_wait or 0) > _USUAL_WAIT
+            if cause.kind in ("breaker", "store") or (
+                cause.kind == "unserved" and is_long and name in active
+            ):
                 yield Alert("retrying", cause.text, "/queues")

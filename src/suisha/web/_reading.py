@@ -26,6 +26,12 @@ SPANS = {"15m": 900, "1h": 3600, "24h": 86_400, "7d": 7 * 86_400}
 LARGEST_BODY = 2**21
 Words = Annotated[str, Meta(max_length=500)]
 Time = Annotated[datetime, Meta(tz=True)]
+_EXPECTED = {
+    **dict.fromkeys(("since", "until"), "a time with its zone, such as 2026-01-31T08:00:00Z"),
+    **dict.fromkeys(("q", "name", "queue", "error", "after"), "500 characters at most"),
+    "limit": f"a whole number from 1 to {MOST_SEARCHED // 10}",
+    "read": "the number that the page's own button gives",
+}
 
 
 class JobFilter(Struct, forbid_unknown_fields=True):
@@ -82,7 +88,9 @@ def query(request: Request, shape: type[T]) -> T:
     try:
         return msgspec.convert(given, shape, strict=False)
     except msgspec.ValidationError as error:
-        raise Refused(400, f"The address has a filter that is wrong: {error!s:.300}.") from None
+        name = str(error).rpartition("`$.")[2].removesuffix("`")
+        why = f"{name} must be {_EXPECTED[name]}" if name in _EXPECTED else f"{error!s:.300}"
+        raise Refused(400, f"The address has a filter that is wrong: {why}.") from None
 
 
 def one_of(choices: Mapping[str, T], chosen: str) -> T:

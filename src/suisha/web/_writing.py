@@ -42,6 +42,9 @@ _templates.filters.update(_formats.FILTERS, columns=_charts.columns)
 
 
 def link(request: Request, path: str = "/", /, **query: object) -> str:
+    page, _, id = path[1:].partition("/")
+    if page in ("jobs", "signals") and {".", "..", ""} & set(id.split("/")) and id:
+        path, query = f"/{page}/", {"id": id}  # A browser or a proxy would tidy such a path.
     given = urlencode({name: value for name, value in query.items() if value})
     return quote(_reading.root(request) + path) + (f"?{given}" if given else "")
 

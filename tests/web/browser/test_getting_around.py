@@ -1,8 +1,11 @@
 """Links, history, signing in and out, the keyboard and the thumb."""
 
+import time
+
 import pytest
 from playwright.sync_api import expect
 
+from tests.admin.support import write_record
 from tests.web.browser.support import PHONE, button, press, shows
 from tests.web.conftest import TOKEN
 
@@ -67,3 +70,28 @@ def test_on_a_phone_targets_fit_a_thumb_and_nothing_covers_the_rows(local, serve
     page.locator(".jobs li label").last.tap(position={"x": 3, "y": 3})
     expect(page.locator(".jobs li input").last).to_be_checked()
     expect(page.locator(".toolbar")).not_to_be_in_viewport()
+
+
+def test_a_slow_double_click_acts_only_on_the_row_that_was_aimed_at(local, serve, browse):
+    for name in "abc":
+        local.queue(name)
+    page = browse(f"{serve(local).url}/queues")
+    page.clock.set_fixed_time(time.time())
+    box = button(page, "Pause c").bounding_box()
+    for _ in range(2):
+        page.mouse.click(box["x"] + 20, box["y"] + box["height"] / 2)
+        expect(page.get_by_role("status")).to_contain_text("c is paused")
+        page.wait_for_load_state()
+    page.reload()
+    assert [queue.paused for queue in local.admin.queues()] == [False, False, True]
+
+
+@pytest.mark.parametrize("id", ["..", "x/../y", "/a//b/"])
+def test_an_id_that_looks_like_a_path_has_its_page(local, serve, browse, id):
+    write_record(local, id)
+    page = browse(f"{serve(local).url}/jobs")
+    page.locator(".jobs a").click()
+    expect(page.locator("#title code")).to_have_text(id)
+    press(page, "Delete")
+    page.get_by_role("link", name="Go back").click()
+    expect(page.locator("#title code")).to_have_text(id)

@@ -114,7 +114,9 @@ def test_a_running_job_is_cancelling_until_it_has_stopped(lab, redis, serve, bro
         press(page, "Cancel")
         shows(page, "a thread cannot be interrupted")
         press(page, "Cancel 1 job")
-        expect(page.get_by_role("status")).to_have_text("1 job told to stop, but still running.")
+        expect(page.get_by_role("status")).to_have_text(
+            "1 job told to stop, and had not stopped yet."
+        )
         has_status(page, "cancelling")
         go.set()
         has_status(page, "success")

@@ -2,7 +2,7 @@
 both come from the times of records."""
 
 import heapq
-from collections.abc import Mapping
+from collections.abc import Sequence
 
 from msgspec import Struct
 
@@ -24,11 +24,11 @@ class Backlog(Struct, frozen=True):
     arrivals: float
 
 
-async def measure(link: Link[Records], sizes: Mapping[str, int], now: float) -> Backlog:
-    """`sizes` has the queue's buckets."""
+async def measure(link: Link[Records], own: Sequence[str], now: float) -> Backlog:
+    """`own` has the queue's buckets."""
 
     def buckets(*statuses: str) -> list[str]:
-        return [bucket for bucket in sizes if bucket_in(bucket).status in statuses]
+        return [bucket for bucket in own if bucket_in(bucket).status in statuses]
 
     began = await _longest_waiting(link, buckets("queued"), buckets("scheduled", "retrying"), now)
     wait = None if began is None else max(now - began, 0)

@@ -26,6 +26,14 @@ def unserved(queue: str) -> Cause:
     return Cause(kind="unserved", text=f'No worker serves queue "{queue}".')
 
 
+def unlisted(queue: str, workers: Sequence[WorkerRecord]) -> list[Cause]:
+    """Lambda, a drain and a stream are not listed, so this is less sure than `unserved`."""
+    if any(queue in worker.queues for worker in workers):
+        return []
+    text = f'No worker is running for queue "{queue}", unless it is on Lambda or in a stream.'
+    return [Cause(kind="unserved", text=text)]
+
+
 def busy(queue: str, workers: Sequence[WorkerRecord]) -> list[Cause]:
     serving = [worker for worker in workers if queue in worker.queues]
     slots = sum(worker.concurrency for worker in serving)

@@ -50,7 +50,7 @@ class Waiting:
         if not (stored and job) or job.status in (*FINISHED, "processing"):
             return []
         workers, sizes = await self._survey()
-        own = await self._own_causes(job, decoding.detail_in(stored).cause)
+        own = await self._own_causes(job, decoding.detail_in(stored).cause, workers)
         pauses = self._pauses(job.queue)
         if own and not (job.due_at and job.due_at.timestamp() < self._now()):
             return own + pauses
@@ -78,22 +78,28 @@ class Waiting:
         sizes: Mapping[str, int],
     ) -> QueueRecord:
         name, pauses = queue.name, self._pauses(queue.name)
-        found = pauses + [causes.unserved(name)] * is_unserved
-        is_empty = not (queue.ready or queue.in_flight or queue.delayed)
-        found += [
-            each for each in causes.holds(name, workers) if not is_empty or each.kind == "breaker"
-        ]
+        found, is_empty = list(pauses), not (queue.ready or queue.in_flight or queue.delayed)
+        if is_unserved:
+            found.append(causes.unserved(name))
+        elif queue.ready and not (queue.in_flight or pauses) and self._plan.handlers_on(name):
+            found += causes.unlisted(name, workers)
+        found += [c for c in causes.holds(name, workers) if c.kind == "breaker" or not is_empty]
         if (queue.ready or queue.in_flight) and self._is_fifo(name):
             stuck = await self._begun(name, sizes, "retrying")
             found += [causes.behind(each, is_job=False) for each in stuck[:_MOST_GROUPS]]
         queue = replace(queue, paused=bool(pauses), unserved=is_unserved, causes=found)
-        # What a limit or a breaker turns away waits as a delayed message.
-        is_held = any(each.kind in ("limit", "breaker") for each in found)
-        if not (size := queue.ready + queue.delayed * is_held):
+        holds = [h for worker in workers for h in worker.holding if h.queue == name]
+        limited = {hold.job for hold in holds if hold.kind == "limit"}
+        # What a limit turns away waits as a delayed message, and moves at that job's own pace.
+        if not (size := queue.ready + queue.delayed * bool(limited)):
             return queue
-        own = {bucket: size for bucket, size in sizes.items() if bucket_in(bucket).queue == name}
+        parts = {key: bucket_in(key) for key in sizes}
+        own = [
+            k for k, b in parts.items() if b.queue == name and (queue.ready or b.name in limited)
+        ]
         measured = await backlog.measure(self._storage.records, own, self._now())
-        gain = 0 if pauses or is_unserved else (measured.pace or 0) - measured.arrivals
+        is_stopped = any(each.kind in ("paused", "unserved", "breaker") for each in found)
+        gain = 0 if is_stopped else (measured.pace or 0) - measured.arrivals
         return replace(
             queue,
             causes=found + causes.busy(name, workers) * (not pauses),
@@ -102,9 +108,12 @@ class Waiting:
             drain_time=size / gain if gain > 0 else None,
         )
 
-    async def _own_causes(self, job: JobRecord, cause: tuple[str, str] | None) -> list[Cause]:
+    async def _own_causes(
+        self, job: JobRecord, cause: tuple[str, str] | None, workers: Sequence[WorkerRecord]
+    ) -> list[Cause]:
         """Returns what the job waits for before it needs a worker."""
-        if job.is_workflow and (view := await reading.view(backend_of(self._services), job.id)):
+        ports = backend_of(self._services)
+        if job.is_workflow and (view := await reading.view(ports, job.id)):
             state = view.state
             until = moment(state.until) if state.until else None
             if view.status == "scheduled":
@@ -114,7 +123,12 @@ class Waiting:
                     "children": "waits for its jobs",
                     "sleep": "sleeps",
                 }
-                return [Cause(kind=kind, text=f'Step "{state.step}" {what[kind]}.', until=until)]
+                found = [Cause(kind=kind, text=f'Step "{state.step}" {what[kind]}.', until=until)]
+                if state.round and (child := await reading.first_child(ports, job.id, state.round)):
+                    found += self._pauses(child.queue) * (child.queue != job.queue)
+                    found += causes.unlisted(child.queue, workers)
+                    found += causes.holds(child.queue, workers, child.name)
+                return found
             if view.status == "queued":
                 return []
         if cause:
@@ -129,8 +143,8 @@ class Waiting:
 
     def _in_line(self, job: JobRecord, queue: QueueRecord, *, has_cause: bool) -> list[Cause]:
         if queue.ready:
-            text = f"It is one of about {queue.ready:,} that are ready in its queue."
-            if queue.pace and not (queue.paused or queue.unserved):
+            text = f"Messages that are ready in its queue: about {queue.ready:,}."
+            if queue.pace and all(each.kind in ("busy", "limit") for each in queue.causes):
                 text += f" At the present pace those start within {span(queue.ready / queue.pace)}."
             return [Cause(kind="backlog", text=text)]
         is_old = (job.due_at or job.updated_at).timestamp() < self._now() - _COUNTS_LAG

@@ -125,7 +125,7 @@ def _remarks(queue: queues.QueueRecord) -> str:
     for cause in queue.causes:
         if cause.kind == "paused" and cause.until:
             remarks.append(f"resumes at {output.text(cause.until)}")
-        elif cause.kind not in ("paused", "unserved"):
+        elif cause.kind != "paused" and not (cause.kind == "unserved" and queue.unserved):
             remarks.append(cause.text.removesuffix("."))
     if queue.oldest_wait:
         remarks.append(f"the oldest has waited {span(queue.oldest_wait)}")

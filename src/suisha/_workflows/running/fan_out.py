@@ -71,7 +71,8 @@ class FanOut:
                 page, size = [], 0
             page.append((state.children(round), str(slot), text))
             size += len(text)
-        entry = replace(entry, status="scheduled", rounds=(*entry.rounds, round), cursor=0)
+        sealed, redacts = (*entry.rounds, round), bool(self._run.held.secrets)
+        entry = replace(entry, status="scheduled", rounds=sealed, cursor=0, redacts=redacts)
         await self._save(entry, page)
         return entry
 

@@ -93,7 +93,7 @@ async def on_dead(view: View) -> Response:
     if tally.refused:
         notice += f" {tally.refused:,} stay, since their workflows cannot safely run them again."
     if missing := max(len(ids) - tally.count - tally.refused, 0):
-        notice += f" {missing:,} were gone, or could not be reached."
+        notice += f" Another {missing:,} had gone, or could not be reached."
     return listed(notice)
 
 

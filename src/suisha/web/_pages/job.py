@@ -20,7 +20,7 @@ _MOST_UNFINISHED = 50
 
 
 async def job(view: View) -> Response:
-    record = await view.stored(view.service.job(view.request.path_params["id"]))
+    record = await view.stored(view.service.job(_id(view)))
     if not record:
         return view.show("job", job=None)
     actions = [] if record.cancelling else offered(record.status, is_job=record.is_job)
@@ -44,7 +44,7 @@ async def job(view: View) -> Response:
 
 async def on_signal(view: View) -> Response:
     """The form's key makes a second click, or a reload, the same signal."""
-    id, form = view.request.path_params["id"], await _reading.form(view.request)
+    id, form = _id(view), await _reading.form(view.request)
     name, step, back = form.get("name", ""), form.get("step"), f"/jobs/{quote(id)}"
     value = workflows.parsed(form.get("value", ""))
     view.service.may_act()
@@ -74,6 +74,10 @@ async def listing(view: View) -> Response:
 
     counts, latest = await view.stored(read()) or (None, [])
     return view.show("workflows", counts=counts, latest=latest, most=_MOST_UNFINISHED)
+
+
+def _id(view: View) -> str:
+    return str(view.request.path_params["id"] or view.request.query_params.get("id", ""))
 
 
 async def _steps(view: View, record: JobRecord) -> list[StepRecord]:

@@ -140,7 +140,7 @@ async def _after_cancelling(view: View, ids: list[str]) -> str:
     running, late = sum(job.cancelling for job in jobs), sum(j.status == "success" for j in jobs)
     parts = {
         "cancelled.": len(ids) - running - late,
-        "told to stop, but still running.": running,
+        "told to stop, and had not stopped yet.": running,
         "succeeded before it could be stopped.": late,
     }
     return " ".join(f"{counted(size, 'job')} {words}" for words, size in parts.items() if size)

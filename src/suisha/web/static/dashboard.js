@@ -3,6 +3,7 @@
 const REFRESH_EVERY = 2000;
 const WHILE_SEARCHING = 400;
 const OLD_AFTER = 5000;
+const DOUBLE_CLICK = 600;
 const LONGEST_BUSY = 15000;
 const all = (selector, root = document) => [...root.querySelectorAll(selector)];
 // A form's own `id` is hidden by any field of that name.
@@ -270,6 +271,16 @@ addEventListener("submit", (event) => {
   document.body.ariaBusy = "true";
   setTimeout(() => (document.body.ariaBusy = null), LONGEST_BUSY);
 });
+
+// The second half of a slow double-click would land on the next page, on whatever button is there.
+addEventListener("click", (event) => {
+  if (!event.detail || event.target.closest("button")?.form?.method !== "post") return;
+  const [time, x, y] = JSON.parse(sessionStorage.getItem("suisha-click") ?? "[0, 0, 0]");
+  const isInPlace = Math.hypot(event.screenX - x, event.screenY - y) < 5;
+  if (event.detail > 1 || (isInPlace && Date.now() < time + DOUBLE_CLICK)) event.preventDefault();
+  sessionStorage.setItem("suisha-click", JSON.stringify([Date.now(), event.screenX, event.screenY]));
+});
+document.getElementById("notice")?.focus({ preventScroll: true });
 addEventListener("pageshow", () => (document.body.ariaBusy = null));
 
 addEventListener("keydown", (event) => {
