@@ -1,6 +1,6 @@
 """Each dashboard page over a million records, and what its figures cost a worker.
 
-docs/performance.md has the method. Arguments narrow it to the stores named, or to "worker".
+docs/performance.md has the method. Arguments narrow it to the stores named, "worker" or "counting".
 """
 
 import contextlib
@@ -20,6 +20,7 @@ from postgreslab import Postgres
 from redislab import Redis
 from suisha import App, Flow, Reject
 from suisha._cli import web
+from suisha._core import io
 from suisha.web import Token, dashboard
 
 TOKEN, RUNS, ROUNDS, CHILDREN = "benchmark-token", 21, 15, 100_000
@@ -135,13 +136,33 @@ def worker() -> None:
     print(f"\nThe median ratio is {median(ratios):.3f}, of {ratios[0]:.2f} to {ratios[-1]:.2f}.")
 
 
+def counting() -> None:
+    """The rounds above vary by more than the difference, so this times the work itself."""
+    with Redis() as redis:
+        app = App(broker="local:unused", store=redis.url)
+        statistics, runs = app._wiring.storage("").statistics, 30_000
+
+        async def one_period() -> float:
+            began = time.thread_time()
+            for run in range(runs):
+                statistics.add_run(time.time(), "notify", "success", run / 10_000, run / 10**7)
+            await statistics.flush()
+            return (time.thread_time() - began) / runs * 1e6
+
+        cost = median(io.run(one_period()) for _ in range(9))
+        print(f"Counting and writing take {cost:.2f} µs a run.")
+        app.close()
+
+
 def main() -> None:
     logging.getLogger("suisha").setLevel(logging.CRITICAL)
-    chosen = sys.argv[1:] or [*STORES, "worker"]
+    chosen = sys.argv[1:] or [*STORES, "worker", "counting"]
     if stores := [store for store in STORES if store in chosen]:
         pages(stores)
     if "worker" in chosen:
         worker()
+    if "counting" in chosen:
+        counting()
 
 
 if __name__ == "__main__":
