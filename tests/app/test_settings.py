@@ -13,7 +13,7 @@ def test_declaring_does_no_io_and_loads_no_sdk(project):
         import threading
         app.job(name="job")(lambda: None)
         app.queue("q", weight=2)
-        heavy = {"botocore", "aiohttp", "sqlite3", "typer", "pydantic"} & sys.modules.keys()
+        heavy = {"botocore", "httptools", "sqlite3", "typer", "pydantic"} & sys.modules.keys()
         print(heavy, threading.active_count(), os.path.exists(".suisha"))
     """)
     assert project.run("jobs.py") == "set() 1 False\n"

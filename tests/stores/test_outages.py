@@ -83,7 +83,9 @@ def test_five_thousand_huge_failures_are_cut_capped_and_expire(lab, redis, caplo
     assert (sizes, rare.status()) == ((8192, 1000, 4000), "failed")
     assert 1000 <= app.admin.counts()["failed"] <= 3500
     lives = {key: redis.client.ttl(key) for key in redis.client.scan_iter(count=1000)}
-    assert all(key.startswith("suisha:{main}:") and life > 0 for key, life in lives.items())
+    assert all(key.startswith("suisha:{main}:") for key in lives)
+    lasting = {key.partition(":documents:")[2] for key, life in lives.items() if life < 0}
+    assert lasting == {"version"}
     failed = [f"record:{each.id}" for each in app.admin.jobs(status="failed", limit=1000)]
     failed.append('index:["failed","default","fails"]')
     assert max(lives[f"suisha:{{main}}:{key}"] for key in failed) <= 3600

@@ -19,6 +19,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
+from sqslab import Lab
 from suisha import App, BrokerError, EnqueueError
 from suisha._transport import refusals
 from suisha._transport.sdk import translated
@@ -302,3 +303,17 @@ def test_what_botocore_lets_through_from_s3_or_sns_is_a_transient_error(error):
     with pytest.raises(BrokerError, match=type(error).__name__) as caught, translated("a", "b"):
         raise error
     assert caught.value.transient
+
+
+def test_a_worker_does_its_work_over_tls(monkeypatch):
+    with Lab(tls=True) as lab:
+        for name, value in (lab.env | {"SUISHA_BROKER": "sqs"}).items():
+            monkeypatch.setenv(name, value)
+        lab.create("default", dead_letters="default-dead")
+        lab.set(lost_reply_rate=0.05, only=["SendMessageBatch", "DeleteMessageBatch"])
+        app, ran = App(), set()
+        job = app.job(name="job")(lambda n, text: ran.add(n))
+        app.enqueue_many(job.prepare(n, "x" * n * 300) for n in range(300))
+        with working(app):
+            assert lab.wait_empty("default", 60)
+    assert (lab.endpoint[:6], ran) == ("https:", set(range(300)))

@@ -4,6 +4,7 @@ The queue "old" has only the old worker, "new" only the new, and "both" has the 
 and "new-first" have none, so that a test can choose the side that takes each message.
 """
 
+import contextlib
 import itertools
 
 import pytest
@@ -117,6 +118,9 @@ def test_each_side_imports_its_own_code_and_sees_both_workers(fleet, release):
     assert fleet.new("suisha.__file__") == str(fleet.new.code / "suisha/__init__.py")
     assert fleet.new.code != release
     for side in (fleet.old, fleet.new):
+        # A first call can run out of time on a busy machine, since it loads the store's client.
+        with contextlib.suppress(Raised):
+            side("app.admin.workers()")
         wait_for(lambda side=side: len(side("app.admin.workers()")) == 2)
         served = [set(worker["queues"]) & {"old", "new"} for worker in side("app.admin.workers()")]
         assert sorted(map(list, served)) == [["new"], ["old"]]

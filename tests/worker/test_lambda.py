@@ -334,7 +334,7 @@ def test_a_cold_start_loads_no_sdk_and_writes_no_file(project, push):
         touched = []
         sys.addaudithook(lambda name, a: name == "open" and a[2] & 3 and touched.append(a))
         app.lambda_handler()(json.loads(sys.argv[1]), None)
-        print({"botocore", "aiohttp", "multiprocessing", "sqlite3"} & sys.modules.keys(), touched)
+        print({"botocore", "httptools", "multiprocessing", "sqlite3"} & sys.modules.keys(), touched)
     """)
     assert project.run("-B", "jobs.py", json.dumps(push("a"))) == "set() []\n"
 

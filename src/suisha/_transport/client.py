@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from .._core import io
@@ -13,6 +12,7 @@ from .credentials import Credentials
 from .sdk import Sdk
 
 if TYPE_CHECKING:
+    from .connection import Reply
     from .http import Http
 
 _SKEW_WORTH_CORRECTING = 60
@@ -27,7 +27,7 @@ class Client:
         self._regions: dict[str | None, Region] = {}
         self._opening = asyncio.Lock()
         self._skew = 0.0
-        self._last_reply: tuple[Mapping[str, str], float] = {}, 0
+        self._last_reply: tuple[Reply | None, float] = None, 0
 
     async def region(self, name: str | None) -> "Region":
         """Return the named region, or the app's own if `name` is None."""
@@ -50,17 +50,17 @@ class Client:
             headers = region.signer.headers(keys, f"AmazonSQS.{action}", body, now)
             try:
                 async with asyncio.timeout(timeout):
-                    status, reply_headers, reply = await region.http.post(headers, body)
+                    reply = await region.http.post(headers, body)
             except TimeoutError:
                 raise BrokerError(
                     f"{region.url} did not answer {action} within {timeout:g} s.",
                     transient=True,
                     maybe_applied=True,
                 ) from None
-            self._last_reply = reply_headers, time.time()
-            if status == 200:
-                return reply
-            error = refusals.of_reply(status, reply_headers.get("x-amzn-query-error", ""), reply)
+            self._last_reply = reply, time.time()
+            if reply.status == 200:
+                return reply.body
+            error = refusals.of_reply(reply.status, reply.header("x-amzn-query-error"), reply.body)
             if error.code in refusals.EXPIRED_KEYS:
                 self._credentials.refused(keys)
             elif error.code not in refusals.WRONG_TIME or not self._correct_clock(now):
@@ -76,9 +76,11 @@ class Client:
     def last_skew(self) -> float:
         from email.utils import parsedate_to_datetime
 
-        headers, heard_at = self._last_reply
+        reply, heard_at = self._last_reply
         try:
-            return parsedate_to_datetime(headers.get("date", "")).timestamp() - heard_at
+            return (
+                parsedate_to_datetime(reply.header("date") if reply else "").timestamp() - heard_at
+            )
         except ValueError:
             return self._skew
 
@@ -94,7 +96,7 @@ class Client:
 class Region:
     """One region's endpoint, signer and connections.
 
-    Making one blocks, since it loads botocore and aiohttp, which `import suisha` does not.
+    Making one blocks, since it loads botocore, which `import suisha` does not.
     """
 
     def __init__(self, sdk: Sdk, name: str | None) -> None:

@@ -1,95 +1,98 @@
-"""The one place that speaks HTTP."""
+"""Sends POSTs to one endpoint, over a pool of connections that are kept alive."""
 
 import asyncio
-from collections.abc import Mapping
+import time
+from urllib.parse import quote, urlsplit
 
-import aiohttp
-from aiohttp.connector import Connection
-from aiohttp.http import HttpProcessingError
-from yarl import URL
-
-from .._core.errors import BrokerError, describe
+from .._core.errors import BrokerError
+from .connection import Broken, Connection, Reply
+from .dialling import Dialler
 from .sdk import Endpoint
 
-_CONNECT_TIMEOUT = aiohttp.ClientTimeout(sock_connect=4)
-
-Reply = tuple[int, Mapping[str, str], bytes]
+_LONGEST_IDLE = 15
+"""A server, or a router in between, may drop an idle connection without a word."""
+_LONGEST_LIFE = 300
+"""Even a busy connection is replaced after this long, so that it follows a change in DNS."""
 
 
 class Http:
-    """Connections to one endpoint. Lives on the I/O thread, and reopens after `close`.
-
-    aiohttp's connector does the pooling, TLS and proxies, and its protocol reads the replies. Its
-    session is left out: cookies, redirects and payload types would take a third of a worker's CPU.
-    """
+    """Lives on the I/O thread, and reopens after `close`."""
 
     def __init__(self, endpoint: Endpoint) -> None:
-        self._endpoint = endpoint
-        self._url = url = URL(endpoint.url)
-        target = url if endpoint.proxy and not endpoint.tls else url.raw_path_qs
-        self._head = f"POST {target} HTTP/1.1\r\nuser-agent: suisha\r\nx-amzn-query-mode: true\r\n"
-        self._connector: aiohttp.TCPConnector | None = None
+        self._url, self._dialler = endpoint.url, Dialler(endpoint)
+        parts, login = urlsplit(endpoint.url), ""
+        target = quote(parts.path or "/", safe="/%~") + f"?{parts.query}" * bool(parts.query)
+        if endpoint.proxy and not endpoint.tls:
+            target, login = endpoint.url, self._dialler.proxy_login
+        self._head = (
+            f"POST {target} HTTP/1.1\r\nuser-agent: suisha\r\nx-amzn-query-mode: true\r\n{login}"
+        )
+        self._idle: list[Connection] = []
+        """The one that was used last is at the end, and is used next, so that the rest age."""
+        self._busy: set[Connection] = set()
+        self._sweep: asyncio.TimerHandle | None = None
 
     async def post(self, headers: str, body: bytes) -> Reply:
         """Send one POST and return its reply. The caller sets the deadline.
 
         `headers` holds whole header lines, including the Host line.
         """
-        connector = self._connector or self._open()
+        connection, loop = self._take() or await self._open(), asyncio.get_running_loop()
+        waiter: asyncio.Future[Reply] = loop.create_future()
+        self._busy.add(connection)
         try:
-            connection = await connector.connect(self._route, [], _CONNECT_TIMEOUT)
-        except aiohttp.ClientConnectorCertificateError as error:
+            head = f"{self._head}{headers}content-length: {len(body)}\r\n\r\n"
+            connection.ask(head.encode() + body, waiter)
+            reply = await waiter
+        except Broken as error:
             raise BrokerError(
-                f"The certificate of {self._url} is not trusted: {error.certificate_error}. "
-                "If a private authority signed it, set AWS_CA_BUNDLE."
+                f"The connection to {self._url} broke: {error}.", transient=True, maybe_applied=True
             ) from error
-        except aiohttp.ClientHttpProxyError as error:  # Its text would show the proxy's password.
-            raise BrokerError(
-                f"The proxy answered {error.status} for {self._url}. Check HTTPS_PROXY.",
-                transient=error.status >= 500,
-            ) from None
-        except (aiohttp.ClientError, OSError) as error:
-            cause = str(error) or "no answer came"
-            raise BrokerError(f"Cannot reach {self._url}: {cause}.", transient=True) from error
-        try:
-            return await self._exchange(connection, headers, body)
-        except (aiohttp.ClientError, HttpProcessingError, OSError) as error:
-            raise BrokerError(
-                f"The connection to {self._url} broke: {describe(error)}.",
-                transient=True,
-                maybe_applied=True,
-            ) from error
+        except BaseException:
+            connection.end()  # Or its reply could reach the next request.
+            raise
         finally:
-            # Unless it was released, its reply could reach the next request. A mere close would go
-            # on sending, to a server that may never read.
-            if connection.transport:
-                connection.transport.abort()
-            connection.close()
+            self._busy.remove(connection)
+        connection.idle_since = now = time.monotonic()
+        # A server can answer before it has read the request, the rest of which would come next.
+        if (
+            not connection.is_usable
+            or now > connection.retire_at
+            or connection.transport.get_write_buffer_size()
+        ):
+            connection.end()
+        else:
+            self._idle.append(connection)
+            self._sweep = self._sweep or loop.call_later(_LONGEST_IDLE, self._end_the_idle)
+        return reply
 
     async def close(self) -> None:
-        connector, self._connector = self._connector, None
-        if connector:
-            await connector.close()
+        if self._sweep:
+            self._sweep.cancel()
+        connections, self._idle, self._sweep = [*self._idle, *self._busy], [], None
+        for connection in connections:
+            connection.end()
+        await asyncio.sleep(0)  # The loop closes their sockets on its next turn.
 
-    async def _exchange(self, connection: Connection, headers: str, body: bytes) -> Reply:
-        protocol, transport = connection.protocol, connection.transport
-        # An unrequested reply, such as a 408, would be mistaken for this request's reply.
-        if protocol is None or transport is None or transport.is_closing() or protocol.should_close:
+    def _take(self) -> Connection | None:
+        """It checks the age itself, since no timer runs while Lambda has frozen the process."""
+        while self._idle:
+            connection = self._idle.pop()
+            is_fresh = time.monotonic() < connection.idle_since + _LONGEST_IDLE
+            if is_fresh and connection.is_usable and not connection.transport.is_closing():
+                return connection
+            connection.end()
+        return None
+
+    async def _open(self) -> Connection:
+        connection = await self._dialler.connect()
+        if not connection.is_usable or connection.transport.is_closing():
             raise BrokerError(f"{self._url} has ended the connection.", transient=True)
-        if login := self._route.headers.get("proxy-authorization"):  # Only without a tunnel.
-            headers += f"proxy-authorization: {login}\r\n"
-        protocol.set_response_params(read_until_eof=True)
-        transport.write(f"{self._head}{headers}content-length: {len(body)}\r\n\r\n".encode() + body)
-        message, stream = await protocol.read()
-        while message.code < 200:
-            message, stream = await protocol.read()
-        reply = await stream.read()
-        connection.release()
-        return message.code, message.headers, reply
+        connection.retire_at = time.monotonic() + _LONGEST_LIFE
+        return connection
 
-    def _open(self) -> aiohttp.TCPConnector:
-        proxy = URL(self._endpoint.proxy) if self._endpoint.proxy else None
+    def _end_the_idle(self) -> None:
+        while self._idle and time.monotonic() >= self._idle[0].idle_since + _LONGEST_IDLE:
+            self._idle.pop(0).end()
         loop = asyncio.get_running_loop()
-        self._route = aiohttp.ClientRequest("POST", self._url, proxy=proxy, loop=loop)
-        self._connector = aiohttp.TCPConnector(limit=0, ssl=self._endpoint.tls or True)
-        return self._connector
+        self._sweep = loop.call_later(_LONGEST_IDLE, self._end_the_idle) if self._idle else None
