@@ -16,6 +16,7 @@ from benchmarks.measure import (
 from sqslab import Lab
 
 JOBS = 40_000
+STREAM = "import suisha\nwith suisha.App().stream('default') as stream: next(stream)"
 
 
 def from_enqueue_to_delete() -> float:
@@ -30,11 +31,11 @@ def from_enqueue_to_delete() -> float:
             return sum(lab.requests().values()) / lab.ledger("default")["deleted"]
 
 
-def idle_minute() -> int:
+def idle_minute(command: list[str], settling: float) -> int:
     with Lab() as lab:
         lab.create("default", dead_letters="default-dead")
-        with running(suisha_worker("suisha_jobs", 100), environment(lab)):
-            time.sleep(10)
+        with running(command, environment(lab)):
+            time.sleep(settling)
             lab.requests(reset=True)
             time.sleep(60)
             return sum(lab.requests().values())
@@ -48,7 +49,8 @@ def main() -> None:
     table("case", "requests")
     row("a job, from enqueue to delete, under load", f"{from_enqueue_to_delete():.3f}")
     row("a 20 ms job, in a worker at concurrency 4", f"{slow.requests:.3f}")
-    row("an idle queue, in a minute", f"{idle_minute()}")
+    row("an idle worker, in a minute", f"{idle_minute(suisha_worker('suisha_jobs', 100), 10)}")
+    row("an idle stream, in a minute", f"{idle_minute([python('suisha'), '-c', STREAM], 50)}")
     table("no-op jobs", "MB")
     for count in (JOBS, JOBS * 10):
         result = work_through(jobs.repeated(count), suisha_worker("suisha_jobs", 10), {}, 0)

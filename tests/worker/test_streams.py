@@ -1,11 +1,13 @@
 import asyncio
 import itertools
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from suisha import BrokerError, Retry, SuishaError
+from suisha._brokers.sqs import SqsBroker
 from suisha._worker.modes import stream as streaming
 from suisha.aws import S3Event
 from tests.samples import S3_TEST_EVENT, s3_notification
@@ -114,6 +116,32 @@ def test_a_cancelled_read_loses_nothing_and_no_poll_is_abandoned(lab, app):
     asyncio.run(read())
     ledger = lab.ledger("default")
     assert [ledger[key] for key in ("left", "in_flight", "swallowed")] == [1, 0, 0]
+
+
+def test_polls_grow_on_an_empty_queue_and_shrink_when_a_message_comes(lab, app, monkeypatch):
+    waits, receive = [], SqsBroker.receive
+
+    async def without_waiting(self, queue, most, wait, *rest):
+        waits.append(wait)
+        if len(waits) in (10, 12):
+            lab.fill("default", ["a"])
+        return await receive(self, queue, most, 0, *rest)
+
+    monkeypatch.setattr(SqsBroker, "receive", without_waiting)
+    with app.stream("default", limit=1) as stream:
+        next(stream).ack()
+        next(stream).ack()
+    assert waits == [2, 2, 2, 3, 4, 6, 9, 14, 20, 20, 2, 2]
+
+
+@pytest.mark.slow
+def test_leaving_an_idle_stream_waits_for_its_long_poll(lab, app):
+    with app.stream("default") as stream:
+        stream._engine._polled_for = 60
+        threading.Timer(0.5, stream.stop).start()
+        assert list(stream) == []
+    lab.fill("default", ["a"])
+    assert [lab.ledger("default")[key] for key in ("left", "in_flight", "swallowed")] == [1, 0, 0]
 
 
 def test_an_error_in_the_block_hands_back_what_is_unsettled(lab, app):

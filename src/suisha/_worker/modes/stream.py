@@ -19,7 +19,7 @@ from ..._core.errors import SuishaError
 from ..._core.message import Message
 from ..._core.outcomes import DONE, HAND_BACK, Verdict
 from ..._core.specs import Plan, QueueSpec
-from ..._core.sqs import MAX_BATCH, QueueInfo
+from ..._core.sqs import MAX_BATCH, MAX_WAIT, QueueInfo
 from ..call import Input, Result
 from ..execution import decoding, reports
 from ..inflight import InFlight, RunReport
@@ -55,6 +55,8 @@ class StreamEngine(Engine):
         """The reader has taken a message since the last poll."""
         self._ended = self._has_settled = False
         self._stuck_since: float | None = None
+        self._polled_for = 0
+        """The seconds that polls have been given since a message last came."""
         shutdown.stopped.add_done_callback(lambda _: self.end_reading())
 
     def end_reading(self) -> None:
@@ -113,6 +115,7 @@ class StreamEngine(Engine):
     def offer(self, messages: Sequence[InFlight]) -> None:
         with self._lock:
             self._unread += messages
+        self._polled_for = 0
         self._wake_readers()
 
     def _open(self, queue: QueueSpec, info: QueueInfo) -> Pipeline:
@@ -133,7 +136,10 @@ class StreamEngine(Engine):
         due = (waiting or running_low) if room >= full else (waiting and not receiver.asked)
         if due and room > 0 and not pipeline.paused and receiver.can_poll(time.monotonic()):
             self._reading = False
-            pipeline.poll(min(room, MAX_BATCH), SHORT_WAIT)
+            # Leaving the stream waits for its poll, so polls grow long only on a quiet queue.
+            wait = min(max(self._polled_for // 2, SHORT_WAIT), MAX_WAIT)
+            self._polled_for += wait
+            pipeline.poll(min(room, MAX_BATCH), wait)
 
     def _tick(self) -> None:
         if not self._pipelines:
@@ -190,7 +196,7 @@ class Stream(Generic[T_co]):
     def __init__(self, prepare: Callable[[], tuple[Plan, Services]], limit: int) -> None:
         self._prepare = prepare
         self._limit = limit
-        self._shutdown = Shutdown(PATIENCE)
+        self._shutdown = Shutdown(MAX_WAIT + SHORT_WAIT)
         self._opened: StreamEngine | None = None
         self._stopped = False
         self._decoded: deque[Message[Any]] = deque()
