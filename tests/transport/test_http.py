@@ -47,7 +47,7 @@ async def server(script, heads, tls=None, *, host="127.0.0.1", port=0, is_secure
 @contextlib.asynccontextmanager
 async def client(url, proxy=None, tls=None):
     async def post():
-        return (await asyncio.wait_for(http.post("host: lab\r\n", b""), 30)).body
+        return (await http.post("host: lab\r\n", b"", 30)).body
 
     http = Http(Endpoint(url, "", proxy, tls))
     try:
@@ -124,7 +124,7 @@ def name_is(monkeypatch, addresses):
 def test_each_request_gets_its_own_reply(run, steps, expected):
     async def ask(http, patience):
         try:
-            return (await asyncio.wait_for(http.post("host: lab\r\n", b""), patience))[2]
+            return (await http.post("host: lab\r\n", b"", patience))[2]
         except (BrokerError, TimeoutError) as error:
             return type(error)
 
@@ -304,7 +304,7 @@ def test_a_request_that_is_given_up_is_not_delivered_later():
     async def run(listener):
         http = Http(Endpoint(f"http://127.0.0.1:{listener.getsockname()[1]}", "", None, None))
         with pytest.raises(TimeoutError):
-            await asyncio.wait_for(http.post("host: lab\r\n", body), 1)
+            await http.post("host: lab\r\n", body, 1)
         with listener.accept()[0] as peer, peer.makefile("rb") as stream:
             assert len(await asyncio.to_thread(stream.read)) < len(body)
         await http.close()

@@ -3,7 +3,6 @@
 import itertools
 import logging
 import os
-import uuid
 from sqlite3 import Connection
 from typing import NamedTuple
 
@@ -12,6 +11,7 @@ import msgspec
 from .._core import sqs
 from .._core.errors import BrokerError
 from .._core.sqs import Attribute, Delivery, Depth, Outgoing, QueueInfo
+from .._wire.envelope import new_id
 
 log = logging.getLogger("suisha")
 
@@ -85,7 +85,7 @@ class LocalQueue:
     def send(self, message: Outgoing) -> str | BrokerError:
         if problem := self._problem(message):
             return problem
-        id = str(uuid.uuid4())
+        id = new_id(self._now)
         if self._fifo and (original := self._first_with(message.dedup, id)) != id:
             return original
         attributes = {name: (a.type, a.value) for name, a in message.attributes.items()}

@@ -85,9 +85,9 @@ class Head(Struct, omit_defaults=True, gc=False):
         self.arguments = cut(shown, MAX_ARGUMENTS)
         if self.headers and len(dump(self.headers)) > MAX_ARGUMENTS:
             self.headers, self.altered = None, True
-        self.altered |= bool(redact) or len(shown) > MAX_ARGUMENTS
-        if self.altered:  # The notes quote keys, which may be secret, and grow with the arguments.
-            self.exact = None
+        if self.altered or redact or len(shown) > MAX_ARGUMENTS:
+            # The notes quote keys, which may be secret, and grow with the arguments.
+            self.altered, self.exact = True, None
 
     def note_needs(self, extras: Extras) -> None:
         """Call it after `show`."""

@@ -3,7 +3,9 @@
 import asyncio
 import contextlib
 import time
+from bisect import bisect
 from collections import deque
+from itertools import accumulate, islice
 
 from .._core.clock import Clock
 from .._core.errors import StoreError
@@ -34,6 +36,7 @@ class Journal:
         self._link = link
         self._now = clock.now
         self._pending: deque[Update] = deque()
+        self._sizes: deque[int] = deque()
         self._bytes = self._skipped = self._since_maintenance = 0
         self._maintenance_at = 0.0
         self._timer: asyncio.TimerHandle | None = None
@@ -50,8 +53,10 @@ class Journal:
         return False
 
     def add(self, update: Update) -> None:
+        size = _OVERHEAD + len(update.head) + len(update.detail) + len(update.attempt)
         self._pending.append(update)
-        self._bytes += _size(update)
+        self._sizes.append(size)
+        self._bytes += size
         self._keeps_trying = True
         if not (self._timer or self._writing):
             self._timer = asyncio.get_running_loop().call_later(_LINGER, self._start)
@@ -107,12 +112,8 @@ class Journal:
     async def _write_batch(self) -> int:
         if self._link.is_down:
             raise StoreError
-        batch, size = [], 0
-        for update in self._pending:
-            batch.append(update)
-            size += _size(update)
-            if len(batch) == _BATCH or size > _BATCH_BYTES:
-                break
+        totals = list(accumulate(islice(self._sizes, _BATCH)))
+        batch = list(islice(self._pending, min(bisect(totals, _BATCH_BYTES) + 1, _BATCH)))
         counts = self.tally.take()
         try:
             await self._link.ask(lambda store: store.write(batch, self.tally.rows(counts)))
@@ -121,10 +122,6 @@ class Journal:
             raise
         for _ in batch:
             self._pending.popleft()
-        self._bytes -= size
+            self._bytes -= self._sizes.popleft()
         self._since_maintenance += len(batch)
         return len(batch)
-
-
-def _size(update: Update) -> int:
-    return _OVERHEAD + len(update.head) + len(update.detail) + len(update.attempt)

@@ -49,8 +49,7 @@ class Client:
             now = time.time() + self._skew
             headers = region.signer.headers(keys, f"AmazonSQS.{action}", body, now)
             try:
-                async with asyncio.timeout(timeout):
-                    reply = await region.http.post(headers, body)
+                reply = await region.http.post(headers, body, timeout)
             except TimeoutError:
                 raise BrokerError(
                     f"{region.url} did not answer {action} within {timeout:g} s.",

@@ -60,6 +60,11 @@ class Connection(asyncio.Protocol):
         if waiter and not waiter.done():
             waiter.set_exception(Broken(why))
 
+    def time_out(self) -> None:
+        if self._waiter and not self._waiter.done():
+            self._waiter.set_exception(TimeoutError())
+            self.end()
+
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
 

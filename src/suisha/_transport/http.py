@@ -1,6 +1,7 @@
 """Sends POSTs to one endpoint, over a pool of connections that are kept alive."""
 
 import asyncio
+import math
 import time
 from urllib.parse import quote, urlsplit
 
@@ -29,17 +30,21 @@ class Http:
         )
         self._idle: list[Connection] = []
         """The one that was used last is at the end, and is used next, so that the rest age."""
-        self._busy: set[Connection] = set()
+        self._busy: dict[Connection, float] = {}
+        """Each with the deadline of its request."""
         self._sweep: asyncio.TimerHandle | None = None
+        self._sweep_at = math.inf
 
-    async def post(self, headers: str, body: bytes) -> Reply:
-        """Send one POST and return its reply. The caller sets the deadline.
+    async def post(self, headers: str, body: bytes, timeout: float) -> Reply:
+        """Send one POST and return its reply, or raise `TimeoutError`.
 
         `headers` holds whole header lines, including the Host line.
         """
-        connection, loop = self._take() or await self._open(), asyncio.get_running_loop()
-        waiter: asyncio.Future[Reply] = loop.create_future()
-        self._busy.add(connection)
+        deadline = time.monotonic() + timeout
+        connection = self._take() or await self._open(timeout)
+        waiter: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()
+        self._busy[connection] = deadline
+        self._sweep_by(deadline)
         try:
             head = f"{self._head}{headers}content-length: {len(body)}\r\n\r\n"
             connection.ask(head.encode() + body, waiter)
@@ -52,7 +57,7 @@ class Http:
             connection.end()  # Or its reply could reach the next request.
             raise
         finally:
-            self._busy.remove(connection)
+            del self._busy[connection]
         connection.idle_since = now = time.monotonic()
         # A server can answer before it has read the request, the rest of which would come next.
         if (
@@ -63,13 +68,13 @@ class Http:
             connection.end()
         else:
             self._idle.append(connection)
-            self._sweep = self._sweep or loop.call_later(_LONGEST_IDLE, self._end_the_idle)
+            self._sweep_by(now + _LONGEST_IDLE)
         return reply
 
     async def close(self) -> None:
         if self._sweep:
             self._sweep.cancel()
-        connections, self._idle, self._sweep = [*self._idle, *self._busy], [], None
+        connections, self._idle, self._sweep_at = [*self._idle, *self._busy], [], math.inf
         for connection in connections:
             connection.end()
         await asyncio.sleep(0)  # The loop closes their sockets on its next turn.
@@ -84,15 +89,30 @@ class Http:
             connection.end()
         return None
 
-    async def _open(self) -> Connection:
-        connection = await self._dialler.connect()
+    async def _open(self, timeout: float) -> Connection:
+        async with asyncio.timeout(timeout):
+            connection = await self._dialler.connect()
         if not connection.is_usable or connection.transport.is_closing():
             raise BrokerError(f"{self._url} has ended the connection.", transient=True)
         connection.retire_at = time.monotonic() + _LONGEST_LIFE
         return connection
 
-    def _end_the_idle(self) -> None:
-        while self._idle and time.monotonic() >= self._idle[0].idle_since + _LONGEST_IDLE:
+    def _sweep_by(self, when: float) -> None:
+        """One timer serves the whole pool. One for each request took 3% of a busy worker's CPU."""
+        if when < self._sweep_at:
+            if self._sweep:
+                self._sweep.cancel()
+            loop, self._sweep_at = asyncio.get_running_loop(), when
+            self._sweep = loop.call_later(when - time.monotonic(), self._end_the_overdue)
+
+    def _end_the_overdue(self) -> None:
+        now, self._sweep_at = time.monotonic(), math.inf
+        for connection, deadline in self._busy.items():
+            if now >= deadline:
+                connection.time_out()
+            else:
+                self._sweep_by(deadline)
+        while self._idle and now >= self._idle[0].idle_since + _LONGEST_IDLE:
             self._idle.pop(0).end()
-        loop = asyncio.get_running_loop()
-        self._sweep = loop.call_later(_LONGEST_IDLE, self._end_the_idle) if self._idle else None
+        if self._idle:
+            self._sweep_by(self._idle[0].idle_since + _LONGEST_IDLE)

@@ -3,6 +3,7 @@
 Every method blocks, so none may be called on the I/O thread.
 """
 
+import gc
 import os
 import ssl
 import threading
@@ -40,6 +41,8 @@ class Sdk:
         self._region = region
         self._endpoint_url = endpoint_url
         self._current: Any = None
+        self._resolved: Any = None
+        """The session that has been told where to ask for credentials."""
         self._first_region: str | None = None
         self._clients: dict[tuple[str, str | None], Any] = {}
         self._lock = threading.RLock()  # A botocore session is not thread-safe.
@@ -47,10 +50,7 @@ class Sdk:
     def keys(self, *, start_over: bool = False) -> Keys:
         """Return the current keys. `start_over` also rereads those that botocore never renews."""
         with self._session(start_over) as session:
-            if start_over and self._first_region:
-                # botocore asks STS in the region of the client that first needed credentials.
-                self._client(session, "sqs", self._first_region)
-            credentials = session.get_credentials()
+            credentials = self._credentials(session)
             if credentials is None:
                 raise BrokerError(
                     "No AWS credentials were found. Set AWS_PROFILE, or AWS_ACCESS_KEY_ID and "
@@ -69,14 +69,14 @@ class Sdk:
         from botocore.utils import get_environ_proxies
 
         with self._session() as session:
-            meta = self._client(session, "sqs", region).meta
-            url = meta.endpoint_url
+            url, region, proxies = self._look_up(session, region)
+            gc.collect()  # The lookup's session is full of reference cycles.
             scheme = url.partition(":")[0]
-            proxy = (meta.config.proxies or get_environ_proxies(url)).get(scheme)
+            proxy = (proxies or get_environ_proxies(url)).get(scheme)
             bundle = session.get_config_variable("ca_bundle") or os.getenv("REQUESTS_CA_BUNDLE")
             return Endpoint(
                 url,
-                meta.region_name,
+                region,
                 f"http://{proxy}" if proxy and "://" not in proxy else proxy,
                 _trusting(bundle or get_cert_path(True)) if scheme == "https" else None,
             )
@@ -133,9 +133,42 @@ class Sdk:
             )
         return region
 
+    def _credentials(self, session: Any) -> Any:
+        """STS is asked in the region that was used first, as botocore's own client would ask."""
+        from botocore.credentials import create_credential_resolver
+
+        if self._first_region and not self._given and self._resolved is not session:
+            resolver = create_credential_resolver(session, region_name=self._first_region)
+            session.register_component("credential_provider", resolver)
+            self._resolved = session
+        return session.get_credentials()
+
+    def _look_up(self, session: Any, region: str | None) -> tuple[str, str, dict[str, str] | None]:
+        """Return the URL of SQS, its region, and any proxies that the session sets.
+
+        A session keeps the data of every AWS service's endpoints once it has made a client, which
+        is 7 MB. So unless the user has given the session, one is made for this alone.
+        """
+        from botocore import UNSIGNED
+        from botocore.config import Config
+        from botocore.session import Session
+
+        if self._given:
+            meta = self._client(session, "sqs", region).meta
+        else:
+            region, unsigned = (
+                self._used(region or self._own(session)),
+                Config(signature_version=UNSIGNED),
+            )
+            meta = self._client(Session(), "sqs", region, config=unsigned).meta
+        return meta.endpoint_url, meta.region_name, meta.config.proxies
+
+    def _used(self, region: str | None) -> str:
+        self._first_region = self._first_region or self._required(region)
+        return self._required(region)
+
     def _client(self, session: Any, service: str, region: str | None, **options: Any) -> Any:
-        region = self._required(region or self._own(session))
-        self._first_region = self._first_region or region
+        region = self._used(region or self._own(session))
         return session.create_client(service, region, endpoint_url=self._endpoint_url, **options)
 
     @contextmanager

@@ -27,7 +27,7 @@ def escaped(text: str) -> str:
 
 def checked(text: str) -> str:
     """Return the text without a byte-order mark, or raise if it is nested too deeply to parse."""
-    if len(text) > MAX_DEPTH and text.count("[") + text.count("{") > MAX_DEPTH:
+    if len(text) > MAX_DEPTH and ("[" in text and text.count("[")) + text.count("{") > MAX_DEPTH:
         steps = map(_STEP.__getitem__, _STRING_OR_FILLER.sub("", text))
         if any(map(MAX_DEPTH.__lt__, itertools.accumulate(steps))):
             raise ArgumentError(f"The JSON is nested more than {MAX_DEPTH} levels deep.")

@@ -13,17 +13,18 @@ _MEASURES = ("success", "retrying", "failed", "runs", "waiting", "running")
 """The last two are sums of milliseconds over `runs`."""
 _POSITIONS = {measure: position for position, measure in enumerate(_MEASURES)}
 
-Counts = dict[tuple[int, str], list[float]]
+Counts = defaultdict[tuple[float, str], list[float]]
+"""By the number of the minute, and the queue."""
 
 
 class Tally:
     """The counts that have not been written to the store yet, by minute and queue."""
 
     def __init__(self) -> None:
-        self._counts: Counts = {}
+        self._counts = Counts(lambda: [0] * len(_MEASURES))
 
     def add(self, now: float, queue: str, status: str, waited: float, ran: float | None) -> None:
-        sums = self._sums((int(now // 60) * 60, queue))
+        sums = self._counts[now // 60, queue]
         if status in _POSITIONS:
             sums[_POSITIONS[status]] += 1
         if ran is not None:
@@ -32,25 +33,23 @@ class Tally:
             sums[5] += ran * 1000
 
     def take(self) -> Counts:
-        counts, self._counts = self._counts, {}
+        counts, self._counts = self._counts, Counts(self._counts.default_factory)
         return counts
 
     def put_back(self, counts: Counts) -> None:
         for key, amounts in counts.items():
-            self._counts[key] = [sum(pair) for pair in zip(self._sums(key), amounts, strict=True)]
+            self._counts[key] = [sum(pair) for pair in zip(self._counts[key], amounts, strict=True)]
 
     @staticmethod
     def rows(counts: Counts) -> list[tuple[str, str, int]]:
         return [
             (_counter(step, time), f"{time // step * step} {measure} {queue}", round(amount))
-            for (time, queue), amounts in counts.items()
+            for (minute, queue), amounts in counts.items()
+            for time in [int(minute) * 60]
             for measure, amount in zip(_MEASURES, amounts, strict=True)
             for step in STEPS
             if amount
         ]
-
-    def _sums(self, key: tuple[int, str]) -> list[float]:
-        return self._counts.get(key) or self._counts.setdefault(key, [0] * len(_MEASURES))
 
 
 async def read(

@@ -36,7 +36,8 @@ def conclude(
     if not first.records and ending_of(result) is DONE:  # The usual case: a job succeeded.
         if result.value is not None and keeps_results:
             report = _with_value(report, first.held, result.value)
-        is_saved = (job := first.held.job) and (job.extras.parent or call.handler.driver)
+        job = first.held.job
+        is_saved = job and (call.handler.driver or (job.suisha and job.suisha.parent))
         if is_saved and result.began and not result.report:  # A child process has made its own.
             assert call.handler.save_result
             saved = to_save(call.handler.save_result, result.value, first.held.scrub)

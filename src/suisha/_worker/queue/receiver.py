@@ -24,8 +24,8 @@ _OVERDUE = 120
 _LONGEST_RECOVERY = 60
 """How long a lost reply is asked for. With the poll itself, that stays under `_OVERDUE`."""
 SHORT_WAIT = 2
-"""The seconds of a poll for a drain or a stream, which must wait for their polls before they can
-return."""
+"""The seconds of a poll for a drain or a busy stream, which must wait for their polls before they
+can return."""
 
 
 Take = Callable[[list[Delivery], float], None]
@@ -56,7 +56,9 @@ class Receiver:
         self._broker = broker
         self._outage = outage
         self._background = background
-        self._polls: set[_Poll] = set()
+        self._polls: dict[_Poll, None] = {}
+        """The oldest is first."""
+        self._expected = 0
         self._width = 1
         self._last_count = self._failures = 0
         self._resume_at = 0.0
@@ -85,13 +87,19 @@ class Receiver:
         A poll that has not answered promptly is on an idle queue. It counts as none, so that it
         does not keep room from a busy queue.
         """
-        return sum([poll.expected for poll in self._polls if now < poll.opened_at + _PROMPT])
+        expected = self._expected
+        for poll in self._polls:
+            if now < poll.opened_at + _PROMPT:
+                break
+            expected -= poll.expected
+        return expected
 
     def poll(self, most: int, longest: float, take: Take) -> None:
         """Opens a poll for `most` messages, that waits `longest` seconds at most."""
         wait = max(int(min(longest, _EXTRA_WAIT if self._polls else MAX_WAIT)), 0)
         poll = _Poll(most, min(most, self._last_count), time.monotonic(), wait)
-        self._polls.add(poll)
+        self._polls[poll] = None
+        self._expected += poll.expected
         self.asked += most
         self._background.spawn("receive", self._receive(poll, take))
 
@@ -119,7 +127,8 @@ class Receiver:
             else:
                 self._resume_at = time.monotonic() + _PROMPT
         finally:
-            self._polls.remove(poll)
+            del self._polls[poll]
+            self._expected -= poll.expected
             self.asked -= poll.most
 
     async def _ask(self, poll: _Poll) -> Sequence[Delivery]:
