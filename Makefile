@@ -1,6 +1,6 @@
 PYTHON ?= python3
 VENV ?= .venv
-BENCH ?= release peers producers costs promptness embedded fifo stream start_up store dashboard memory celery_app outbox workflows controls
+BENCH ?= release peers producers costs promptness embedded fifo stream start_up store fleet dashboard memory celery_app outbox workflows controls
 LOWEST := $(VENV)-lowest
 # Between them, these tests use every dependency. They need the packages below.
 LOWEST_TESTS ?= tests/app tests/core tests/transport tests/wire tests/cli/test_commands.py \

@@ -57,6 +57,12 @@ def row(*cells: str) -> None:
     print(f"| {' | '.join(cells)} |", flush=True)
 
 
+def spread(results: Sequence[Result]) -> tuple[float, str]:
+    """Returns the least CPU for a job, and that with the most, in words."""
+    times = [each.cpu_microseconds for each in results]
+    return min(times), f"{min(times):,.0f} ({max(times):,.0f})"
+
+
 @contextlib.contextmanager
 def running(command: Sequence[str], variables: Mapping[str, str]) -> Iterator[psutil.Popen]:
     process = psutil.Popen(
@@ -79,8 +85,8 @@ def pace_of(producer: Sequence[str], variables: Mapping[str, str]) -> float:
     return float(subprocess.check_output(producer, cwd=WORKERS, env=variables, timeout=_PATIENCE))
 
 
-def produce(program: Sequence[str], count: int, *arguments: str) -> Batch:
-    with Lab() as lab:
+def produce(program: Sequence[str], count: int, *arguments: str, tls: bool = False) -> Batch:
+    with Lab(tls=tls) as lab:
         lab.create("default")
         pace = pace_of([*program, str(count), *arguments], environment(lab))
         sent = lab.peek("default")
@@ -99,9 +105,11 @@ def work_through(
     variables: Mapping[str, str],
     rtt_ms: float,
     queue: str = "default",
+    *,
+    tls: bool = False,
 ) -> Result:
     """From the first receive to the last delete, by the server's own ledger."""
-    with Lab() as lab:
+    with Lab(tls=tls) as lab:
         lab.create(queue, dead_letters=f"dead-{queue}")
         lab.fill(queue, messages)
         lab.set(rtt_ms=rtt_ms)

@@ -5,15 +5,16 @@ Arguments narrow it to the contenders whose names hold one of them.
 
 import random
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from statistics import median
 from typing import NamedTuple
 
 from benchmarks import chart
 from benchmarks.environments import ROOT, node, python
-from benchmarks.measure import Result, produce, row, suisha_worker, table, work_through
+from benchmarks.measure import Result, produce, row, spread, suisha_worker, table, work_through
 
-RUNS = 3
+RUNS = 5
+CLOSEST = "fanferro 0.5"
 DOLLARS_PER_MILLION_REQUESTS = 0.40
 
 
@@ -88,51 +89,78 @@ class Round(NamedTuple):
     """Jobs a second, and requests per job."""
     no_op: Result
     waiting: Result
+    plain: Result | None
+    """The no-op load without TLS, for Suisha and its closest peer."""
 
 
-def measure(contender: Contender) -> Round:
+def measure(name: str) -> Round:
+    contender = CONTENDERS[name]
     environment, program = contender.producer
-    batch = produce([python(environment), program], contender.counts[0])
+    batch = produce([python(environment), program], contender.counts[0], tls=True)
 
-    def work(count: int, concurrency: int, seconds: float, rtt_ms: float) -> Result:
+    def work(count: int, concurrency: int, seconds: float, rtt_ms: float, tls: bool) -> Result:
         variables = {"HANDLER": contender.handler, "SECONDS": f"{seconds}"}
         variables["CONCURRENCY"] = f"{concurrency}"
-        return work_through(batch.repeated(count), contender.worker(concurrency), variables, rtt_ms)
+        worker = contender.worker(concurrency)
+        return work_through(batch.repeated(count), worker, variables, rtt_ms, tls=tls)
 
-    no_op = work(contender.counts[1], contender.concurrency, 0, 0)
-    return Round(batch[:2], no_op, work(contender.counts[2], 200, 0.05, 10))
+    no_op = contender.counts[1], contender.concurrency, 0, 0
+    plain = work(*no_op, False) if name == CLOSEST or name.startswith("Suisha") else None
+    return Round(
+        batch[:2], work(*no_op, True), work(contender.counts[2], 200, 0.05, 10, True), plain
+    )
+
+
+def over_tls(rounds: Mapping[str, Sequence[Round]]) -> None:
+    table(
+        *("", "no-op jobs/s", "CPU µs per job (worst)", "I/O jobs/s"),
+        *("worker requests per job", "enqueued/s", "MB", "$ per million jobs"),
+    )
+    bars = {}
+    for name, own in rounds.items():
+        sent, sends = max(each.producing for each in own)
+        cpu, words = spread([each.no_op for each in own])
+        waiting, sends_itself = max(each.waiting for each in own), name != "sqs-consumer 14"
+        bars[name] = cpu, waiting.jobs_per_second
+        row(
+            name,
+            f"{max(each.no_op.jobs_per_second for each in own):,.0f}",
+            words,
+            f"{waiting.jobs_per_second:,.0f}",
+            f"{waiting.requests:.2f}",
+            f"{sent:,.0f}" * sends_itself,
+            f"{median(max(each.no_op.megabytes, each.waiting.megabytes) for each in own):.0f}",
+            f"{(sends + waiting.requests) * DOLLARS_PER_MILLION_REQUESTS:.2f}" * sends_itself,
+        )
+    if len(rounds) == len(CONTENDERS):
+        titles = "CPU µs per no-op job: less is better", "I/O jobs a second: the limit is 4,000"
+        (ROOT / "docs" / "performance.svg").write_text(chart.panels(titles, bars), "utf-8")
+
+
+def beside_the_closest(rounds: Mapping[str, Sequence[Round]]) -> None:
+    cpus = {
+        name: [spread([r.no_op for r in own]), spread([r.plain for r in own if r.plain])]
+        for name, own in rounds.items()
+        if own[0].plain
+    }
+    table("CPU µs per no-op job", "TLS (worst)", "of fanferro's", "plain (worst)", "of fanferro's")
+    for name, own in cpus.items():
+        pairs = zip(own, cpus[CLOSEST], strict=True)
+        row(
+            name,
+            *(cell for (cpu, words), (least, _) in pairs for cell in (words, f"{cpu / least:.2f}")),
+        )
 
 
 def main() -> None:
     names = [name for name in CONTENDERS if any(part in name for part in sys.argv[1:] or [""])]
-    orders = [random.Random(seed).sample(names, len(names)) for seed in range(RUNS)]
-    rounds = [{name: measure(CONTENDERS[name]) for name in order} for order in orders]
-    table(
-        *("", "no-op jobs/s", "CPU µs per job", "CPU, to the first row", "I/O jobs/s"),
-        *("worker requests per job", "enqueued/s", "MB", "$ per million jobs"),
-    )
-    bars = {}
-    cpus = [{name: each[name].no_op.cpu_microseconds for name in names} for each in rounds]
-    for name in names:
-        parts = zip(*[each[name] for each in rounds], strict=True)
-        (sent, sends), *results = (map(median, zip(*part, strict=True)) for part in parts)
-        no_op, waiting = map(Result._make, results)
-        bars[name] = no_op.cpu_microseconds, waiting.jobs_per_second
-        sends_itself = name != "sqs-consumer 14"
-        row(
-            name,
-            f"{no_op.jobs_per_second:,.0f}",
-            f"{no_op.cpu_microseconds:,.0f}",
-            f"{median(cpu[name] / cpu[names[0]] for cpu in cpus):.2f}",
-            f"{waiting.jobs_per_second:,.0f}",
-            f"{waiting.requests:.2f}",
-            f"{sent:,.0f}" * sends_itself,
-            f"{max(no_op.megabytes, waiting.megabytes):.0f}",
-            f"{(sends + waiting.requests) * DOLLARS_PER_MILLION_REQUESTS:.2f}" * sends_itself,
-        )
-    if len(names) == len(CONTENDERS):
-        titles = "CPU µs per no-op job: less is better", "I/O jobs a second: the limit is 4,000"
-        (ROOT / "docs" / "performance.svg").write_text(chart.panels(titles, bars), "utf-8")
+    rounds: dict[str, list[Round]] = {name: [] for name in names}
+    for seed in range(RUNS):
+        for name in random.Random(seed).sample(names, len(names)):
+            rounds[name].append(measure(name))
+    over_tls(rounds)
+    if CLOSEST in rounds:
+        beside_the_closest(rounds)
 
 
 if __name__ == "__main__":

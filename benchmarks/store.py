@@ -10,12 +10,21 @@ from typing import NamedTuple
 import psycopg
 
 from benchmarks.environments import python
-from benchmarks.measure import Batch, Result, produce, row, suisha_worker, table, work_through
+from benchmarks.measure import (
+    Batch,
+    Result,
+    produce,
+    row,
+    spread,
+    suisha_worker,
+    table,
+    work_through,
+)
 from loopback import free_port
 from postgreslab import Postgres
 from redislab import Redis
 
-RUNS = 7
+RUNS = 5
 MOST_CONNECTIONS = 5
 _CONNECTIONS = "SELECT count(*) FROM pg_stat_activity WHERE application_name = 'suisha'"
 
@@ -33,6 +42,8 @@ class Load(NamedTuple):
 
 LOADS = (
     Load("no-op", 100_000, 0, 10, 0, ("none", "Redis", "Redis, down", "PostgreSQL"), 0.5),
+    # The records of this many jobs fit in the buffer for outages, so none is skipped.
+    Load("short no-op", 20_000, 0, 10, 0, ("none", "Redis, down"), 0),
     Load("I/O", 30_000, 0.05, 200, 10, ("none", "Redis", "PostgreSQL"), 0.9),
 )
 
@@ -61,7 +72,7 @@ def work(load: Load, store: str, jobs: Batch) -> tuple[Result, int]:
     def through(url: str) -> Result:
         variables = {"HANDLER": "async", "SECONDS": str(load.seconds), "SUISHA_STORE": url}
         worker = suisha_worker("suisha_jobs", load.concurrency)
-        return work_through(jobs.entries[: load.jobs], worker, variables, load.rtt_ms)
+        return work_through(jobs.entries[: load.jobs], worker, variables, load.rtt_ms, tls=True)
 
     def check(recorded: int) -> None:
         if recorded < load.jobs * 0.95:
@@ -87,17 +98,22 @@ def work(load: Load, store: str, jobs: Batch) -> tuple[Result, int]:
 def measure(load: Load, jobs: Batch, runs: int) -> str:
     """Prints the load's table, and returns how PostgreSQL compares with its targets."""
     rounds = [{store: work(load, store, jobs) for store in load.stores} for _ in range(runs)]
-    table(f"store, {load.name}", "jobs/s", "of no store", "CPU µs per job", "MB", "connections")
+    heads = "jobs/s", "of no store", "CPU µs per job (worst)", "of no store", "MB", "connections"
+    table(f"store, {load.name}", *heads)
+    least = min(each["none"][0].cpu_microseconds for each in rounds)
     shares, connections = {}, {}
     for store in load.stores:
         results, counts = zip(*(each[store] for each in rounds), strict=True)
-        pace, cpu, _, megabytes = map(median, zip(*results, strict=True))
+        pace, _, _, megabytes = map(median, zip(*results, strict=True))
+        cpu, words = spread(results)
         connections[store] = max(counts)
         shares[store] = median(
             each[store][0].jobs_per_second / each["none"][0].jobs_per_second for each in rounds
         )
-        figures = f"{pace:,.0f}", f"{shares[store]:.0%}", f"{cpu:.0f}", f"{megabytes:.0f}"
-        row(store, *figures, str(connections[store] or ""))
+        figures = f"{pace:,.0f}", f"{shares[store]:.0%}", words, f"{cpu / least:.2f}"
+        row(store, *figures, f"{megabytes:.0f}", str(connections[store] or ""))
+    if not load.target:
+        return ""
     is_met = shares["PostgreSQL"] >= load.target and connections["PostgreSQL"] <= MOST_CONNECTIONS
     return (
         f"The target for PostgreSQL, {load.target:.0%} on at most {MOST_CONNECTIONS} connections, "

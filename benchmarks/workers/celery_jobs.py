@@ -6,7 +6,7 @@ from celery import Celery
 from work import TEMPLATE, plain, producing
 
 endpoint = os.environ["AWS_ENDPOINT_URL"]
-app = Celery(broker=endpoint.replace("http", "sqs"))
+app = Celery(broker=f"sqs://{endpoint.partition('://')[2]}")
 app.conf.update(
     task_default_queue="default",
     task_acks_late=True,
@@ -15,7 +15,7 @@ app.conf.update(
     worker_prefetch_multiplier=4,
     broker_transport_options={
         "region": "us-east-1",
-        "is_secure": False,
+        "is_secure": endpoint.startswith("https:"),
         "polling_interval": 0,
         "wait_time_seconds": 20,
     },
