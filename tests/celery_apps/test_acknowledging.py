@@ -216,6 +216,27 @@ def test_a_chord_that_is_polled_for_is_not_lost_with_its_bodys_send(shop, lab):
 
 
 @SLOW
+@pytest.mark.parametrize("pool", ["processes", "threads"])
+def test_a_chord_outlives_a_worker_that_is_killed_as_it_sends_the_body(shop, lab, results, pool):
+    lab.create("brief", VisibilityTimeout=2)
+    shop.write(f"""{UNSENT}
+    app.conf.task_default_queue = "brief"
+    """)
+    [id] = shop.python("print(json.dumps([chord([first.s()])(second.s()).id]))")
+    worker = shop.worker("-P", pool)
+    shop.wait_for("first", 1, worker)
+    lab.set(denied=["SendMessage"])
+    shop.tell()
+    wait_for(lambda: "body is not sent yet" in worker.output(), explain=worker.output)
+    worker.kill()
+    worker.wait()
+    wait_for(lambda: lab.ledger("brief")["in_flight"] == 0)
+    lab.set(denied=[])
+    shop.worker("-P", pool)
+    assert shop.python(f"print(json.dumps(app.AsyncResult({id!r}).get(50)))") == [[1]]
+
+
+@SLOW
 def test_a_send_that_a_task_makes_itself_fails_it_as_in_celery(shop, lab):
     shop.write(f"""{UNSENT}
     @app.task
