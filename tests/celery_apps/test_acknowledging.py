@@ -1,8 +1,10 @@
 """When a task's message is deleted, and when it comes back."""
 
+import os
 import signal
 import time
 
+import psutil
 import pytest
 
 from tests.support import wait_for
@@ -216,24 +218,33 @@ def test_a_chord_that_is_polled_for_is_not_lost_with_its_bodys_send(shop, lab):
 
 
 @SLOW
-@pytest.mark.parametrize("pool", ["processes", "threads"])
-def test_a_chord_outlives_a_worker_that_is_killed_as_it_sends_the_body(shop, lab, results, pool):
+@pytest.mark.parametrize(
+    ("pool", "victim"), [("processes", "worker"), ("threads", "worker"), ("processes", "child")]
+)
+def test_a_chord_outlives_a_process_that_is_killed_as_it_sends_the_body(
+    shop, lab, results, pool, victim
+):
     lab.create("brief", VisibilityTimeout=2)
     shop.write(f"""{UNSENT}
-    app.conf.task_default_queue = "brief"
+    # The time limit is shorter than the dead process's claim on the chord.
+    app.conf.update(task_default_queue="brief", task_time_limit=8)
+    app.conf.task_reject_on_worker_lost = True
+    signals.task_prerun.connect(lambda **_: note("process", os.getpid()), weak=False)
     """)
     [id] = shop.python("print(json.dumps([chord([first.s()])(second.s()).id]))")
-    worker = shop.worker("-P", pool)
-    shop.wait_for("first", 1, worker)
+    worker = shop.worker("-P", pool, "-c", "1")
+    [[child]] = shop.wait_for("process", 1, worker)
     lab.set(denied=["SendMessage"])
     shop.tell()
     wait_for(lambda: "body is not sent yet" in worker.output(), explain=worker.output)
-    worker.kill()
-    worker.wait()
-    wait_for(lambda: lab.ledger("brief")["in_flight"] == 0)
+    os.kill(child if victim == "child" else worker.pid, signal.SIGKILL)
+    wait_for(lambda: not psutil.pid_exists(child) or worker.poll() is not None)
+    if victim == "worker":
+        wait_for(lambda: lab.ledger("brief")["in_flight"] == 0)
+        shop.worker("-P", pool, "-c", "1")
     lab.set(denied=[])
-    shop.worker("-P", pool)
-    assert shop.python(f"print(json.dumps(app.AsyncResult({id!r}).get(50)))") == [[1]]
+    wait_for(lambda: lab.ledger("brief")["deleted"] >= 2, 60)
+    assert shop.python(f"print(json.dumps(app.AsyncResult({id!r}).get(5)))") == [[1]]
 
 
 @SLOW

@@ -1,48 +1,31 @@
 """Keeps a chord's body from being lost with a process that was killed as it sent it.
 
-Celery's Redis backend, from 5.7, has the last task of a header claim the chord before it sends the
-body. A rerun that finds the claim standing sends nothing, and its message would be deleted. So a
-task waits until such a claim is either finished or has lapsed, which takes about 20 seconds.
+From Celery 5.7, the Redis backend has the last task of a header claim the chord, for about 20
+seconds, before it sends the body. A rerun that finds the dead process's claim sends nothing, and
+Celery acknowledges it all the same. It also acknowledges a killed task whose result is stored.
 """
 
-import contextlib
 import time
-from collections.abc import Callable
 from typing import Any
 
-from celery.exceptions import SoftTimeLimitExceeded
-
-from ._publishing import acks_late
-
-_LOOK_EVERY = 0.1
+from .._worker.shutdown import TICK, Shutdown
 
 
-def guard(celery: Any) -> None:
-    kind = type(celery.backend)
-    if hasattr(kind, "_chord_claim_extend_script"):
-        finish_part = kind.on_chord_part_return
-        if finish_part.__module__ != __name__:
-            kind.on_chord_part_return = _outlasting_claims(finish_part)
+def is_stranded(request: Any, shutdown: Shutdown) -> bool:
+    """Whether the task must run again, because its chord is complete and has not sent its body.
 
-
-def _outlasting_claims(finish_part: Callable[..., Any]) -> Callable[..., Any]:
-    def on_chord_part_return(backend: Any, request: Any, *args: Any, **options: Any) -> Any:
-        if not (acks_late.get() and request.group):
-            return finish_part(backend, request, *args, **options)
-        while True:
-            # It looks beforehand too, since a claim could lapse between the call and a later look.
-            was_claimed = _is_claimed(backend, request.group)
-            answer = finish_part(backend, request, *args, **options)
-            if not (was_claimed or _is_claimed(backend, request.group)):
-                return answer
-            with contextlib.suppress(SoftTimeLimitExceeded):
-                time.sleep(_LOOK_EVERY)
-
-    return on_chord_part_return
-
-
-def _is_claimed(backend: Any, group: str) -> bool:
-    """The key of the chord's size goes when its body is sent, or when it fails."""
-    keys = [backend.get_key_for_group(group, suffix) for suffix in (".c", ".s")]
-    claim, size = backend.client.mget(keys)
-    return bool(size) and claim not in (None, b"done", "done")
+    It waits while the chord is claimed, since the claim's owner may be alive and sending.
+    """
+    backend, group = request.task.backend, request.group
+    if not (request.chord and group and hasattr(backend, "_chord_claim_extend_script")):
+        return False
+    claim, size, growth, parts = (backend.get_key_for_group(group, f".{key}") for key in "cstd")
+    while True:
+        with backend.client.pipeline() as reads:
+            (owner, first, added), ended = reads.mget(claim, size, growth).scard(parts).execute()
+        # The size is deleted once the body has been sent, or the chord has failed.
+        if not first or ended != int(first) + int(added or 0):
+            return False
+        if not owner or time.monotonic() > (shutdown.cut_off or float("inf")) - 1:
+            return True
+        time.sleep(TICK)

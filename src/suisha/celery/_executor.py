@@ -27,7 +27,7 @@ from .._worker.execution.active import ActiveCalls
 from .._worker.inflight import RunReport
 from .._worker.queue.router import unknown
 from .._worker.shutdown import TICK, Shutdown
-from . import _outcomes, _tracing
+from . import _chords, _outcomes, _tracing
 from ._outcomes import Said
 from ._pool import CutOff, Pool, PoolBroken
 from ._queues import Queues
@@ -174,7 +174,17 @@ class _Run:
         backoff = (
             queues.backoff(held.queue, request.type, receives) if error and acks_late else None
         )
-        return _outcomes.decide(request, error, self._said, receives, backoff)
+        outcome = _outcomes.decide(request, error, self._said, receives, backoff)
+        if acks_late and (outcome is DONE or outcome.is_handled):
+            return self._for_its_chord(receives) or outcome
+        return outcome
+
+    def _for_its_chord(self, receives: int) -> Outcome | None:
+        try:
+            is_stranded = _chords.is_stranded(self.request, self._shutdown)
+        except Exception as error:  # The result backend is down.
+            return _outcomes.again(describe(error), receives)
+        return _outcomes.again("An unsent body of its chord", receives, 1) if is_stranded else None
 
     def ack(self, *_: object) -> None:
         self._said = Said.ACK

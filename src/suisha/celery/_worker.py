@@ -17,7 +17,7 @@ from msgspec import Struct
 
 from .._core.errors import ConfigError
 from .._telemetry import formats
-from . import _chords, _publishing, _tracing
+from . import _publishing, _tracing
 from ._forking import Recipe
 from ._pool import Pool
 from ._threads import SoloPool, ThreadPool
@@ -102,7 +102,6 @@ class Worker:
     def start_pool(self, runs_only_tasks: bool) -> Pool | ThreadPool:
         app, conf = self.app, self.app.conf
         _publishing.watch(app)
-        _chords.guard(app)
         _tracing.prepare(app, self.hostname)
         if self.pool_cls != "prefork":
             # This makes `get()` raise in the whole process, so not where other code may call it.
