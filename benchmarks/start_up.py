@@ -51,6 +51,7 @@ def main() -> None:
         "`import suisha`": partial(import_time, "suisha"),
         "`import boto3`": partial(import_time, "boto3"),
         "cold start, Suisha": partial(cold_start, "suisha_lambda"),
+        "cold start, asyncio and msgspec alone": partial(cold_start, "bare_lambda"),
         "cold start, Powertools": partial(cold_start, "powertools_lambda"),
     }
     with Lab() as lab, tempfile.TemporaryDirectory() as bytecode:

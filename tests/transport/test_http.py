@@ -11,6 +11,7 @@ import trustme
 import uvloop
 
 from suisha import BrokerError
+from suisha._transport.dialling import Dialler
 from suisha._transport.http import Http
 from suisha._transport.sdk import Endpoint
 
@@ -98,6 +99,9 @@ def name_is(monkeypatch, addresses):
         ([b"HTTP/1.1 200 OK\r\nconnection: close\r\n\r\nab", HANG_UP], b"ab"),
         ([b"HTTP/1.1 100 Continue\r\n\r\n", 0.01, PLAIN.replace(b"next", b"abcd")], b"abcd"),
         ([PLAIN.replace(b"4", b"3000000").replace(b"next", b"x" * 3_000_000)], b"x" * 3_000_000),
+        ([PLAIN.replace(b"\r\n", b"\n")], b"next"),
+        ([PLAIN.replace(b"OK\r\n", b"OK\r\nvia: a\x01\r\n b\r\n")], b"next"),
+        ([b"HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n1 \r\na\r\n0\r\n\r\n"], b"a"),
         ([PLAIN[:-1], HANG_UP], BrokerError),
         (
             [b"HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n1\r\na\r\n", HANG_UP],
@@ -113,6 +117,9 @@ def name_is(monkeypatch, addresses):
         "until close",
         "interim",
         "large",
+        "bare line feeds",
+        "sloppy header",
+        "sloppy chunk",
         "cut",
         "cut chunks",
         "cut head",
@@ -311,3 +318,38 @@ def test_a_request_that_is_given_up_is_not_delivered_later():
 
     with socket.create_server(("127.0.0.1", 0)) as listener:
         asyncio.run(run(listener))
+
+
+@pytest.mark.parametrize(
+    ("typed", "sent"),
+    [
+        (":token", b":token"),
+        ("u:p%C3%A4", b"u:p\xe4"),
+        ("u:p%E4", b"u:p\xe4"),
+        ("u:水", "u:水".encode()),
+    ],
+)
+def test_a_proxys_login_is_sent_as_the_first_release_sent_it(typed, sent):
+    dialler = Dialler(Endpoint("http://127.0.0.1:9", "", f"http://{typed}@127.0.0.1:9", None))
+    assert base64.b64decode(dialler.proxy_login.split()[-1]) == sent
+
+
+def test_a_proxys_url_that_cannot_be_parsed_is_explained_without_its_password():
+    with pytest.raises(BrokerError, match="password escaped") as refused:
+        Dialler(Endpoint("http://127.0.0.1:9", "", "http://u:[secret@127.0.0.1:9", None))
+    assert "secret" not in str(refused.value)
+
+
+def test_each_request_has_its_own_deadline(run):
+    async def main():
+        async with server([[6, PLAIN], [6, PLAIN], [2.5, PLAIN]], heads := []) as address:
+            http, posts = Http(Endpoint(f"http://{address}", "", None, None)), []
+            for timeout in (2, 1, 30):
+                posts.append(asyncio.create_task(http.post("host: lab\r\n", b"", timeout)))
+                while len(heads) < len(posts):
+                    await asyncio.sleep(0.01)
+            answers = await asyncio.gather(*posts, return_exceptions=True)
+            await http.close()
+            return [type(each).__name__ for each in answers]
+
+    assert run(main()) == ["TimeoutError", "TimeoutError", "Reply"]

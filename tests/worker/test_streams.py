@@ -123,15 +123,16 @@ def test_polls_grow_on_an_empty_queue_and_shrink_when_a_message_comes(lab, app, 
 
     async def without_waiting(self, queue, most, wait, *rest):
         waits.append(wait)
-        if len(waits) in (10, 12):
+        if len(waits) in (10, 12, 18):
             lab.fill("default", ["a"])
         return await receive(self, queue, most, 0, *rest)
 
     monkeypatch.setattr(SqsBroker, "receive", without_waiting)
-    with app.stream("default", limit=1) as stream:
+    with app.stream("default", limit=2) as stream:
         next(stream).ack()
-        next(stream).ack()
-    assert waits == [2, 2, 2, 3, 4, 6, 9, 14, 20, 20, 2, 2]
+        next(stream)  # While it is unsettled, the polls stay short.
+        next(stream)
+    assert waits[:18] == [2, 2, 2, 3, 4, 6, 9, 14, 20, 20, *[2] * 8]
 
 
 @pytest.mark.slow

@@ -40,6 +40,12 @@ class Connection(asyncio.Protocol):
         self._body: list[bytes] = []
         self.on_header, self.on_body = self._headers.__setitem__, self._body.append
         self._parser = HttpResponseParser(self)
+        # Some proxies are sloppy in these ways, which endanger only what passes requests on.
+        self._parser.set_dangerous_leniencies(
+            lenient_headers=True,
+            lenient_optional_cr_before_lf=True,
+            lenient_spaces_after_chunk_size=True,
+        )
         self._waiter: asyncio.Future[Reply] | None = None
         self._size = self._status = 0
         self._is_tunnel = False
@@ -70,7 +76,9 @@ class Connection(asyncio.Protocol):
 
     def data_received(self, data: bytes) -> None:
         self._size += len(data)
-        if not self._waiter or self._size > LARGEST_REPLY:
+        if not self._waiter:
+            return self.end()
+        if self._size > LARGEST_REPLY:
             return self.end(f"its reply is over {LARGEST_REPLY >> 20} MiB")
         try:
             self._parser.feed_data(data)

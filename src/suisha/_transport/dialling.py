@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import contextlib
 import itertools
 import math
 import socket
@@ -9,7 +10,7 @@ import ssl
 import time
 from functools import partial
 from typing import Any
-from urllib.parse import SplitResult, unquote, urlsplit
+from urllib.parse import SplitResult, unquote, unquote_to_bytes, urlsplit
 
 from .._core import io
 from .._core.errors import BrokerError
@@ -31,10 +32,9 @@ class Dialler:
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
         self._target = urlsplit(endpoint.url)
-        self._proxy = urlsplit(endpoint.proxy) if endpoint.proxy else None
+        self._proxy = _parsed(endpoint.proxy) if endpoint.proxy else None
         self._first_hop, self._first_tls = self._proxy or self._target, endpoint.tls
         if self._proxy:
-            _check(self._proxy)
             is_secure = self._proxy.scheme == "https"
             self._first_tls = endpoint.tls or ssl.create_default_context() if is_secure else None
         self._addresses: asyncio.Future[list[Address]] | None = None
@@ -43,10 +43,14 @@ class Dialler:
     @property
     def proxy_login(self) -> str:
         """The header line that signs in to the proxy, if it has a user."""
-        if not (self._proxy and self._proxy.username):
+        if not (self._proxy and (self._proxy.username or self._proxy.password)):
             return ""
-        login = unquote(f"{self._proxy.username}:{self._proxy.password or ''}")
-        return f"proxy-authorization: Basic {base64.b64encode(login.encode()).decode()}\r\n"
+        typed = f"{self._proxy.username}:{self._proxy.password or ''}"
+        try:
+            login = unquote(typed, errors="strict").encode("latin-1")  # As the first release did.
+        except UnicodeError:
+            login = unquote_to_bytes(typed)
+        return f"proxy-authorization: Basic {base64.b64encode(login).decode()}\r\n"
 
     async def connect(self) -> Connection:
         url = self._endpoint.url
@@ -56,9 +60,10 @@ class Dialler:
                 await self._tunnel(connection) if self._proxy and self._endpoint.tls else connection
             )
         except ssl.SSLCertVerificationError as error:
+            whose = f"{url}, or of its proxy," if self._proxy and self._first_tls else url
             raise BrokerError(
-                f"The certificate of {url} is not trusted: {error}. "
-                "If a private authority signed it, set AWS_CA_BUNDLE."
+                f"The certificate of {whose} is not trusted: {error}. It must be for that host's "
+                "name, and if a private authority signed it, AWS_CA_BUNDLE must name that."
             ) from error
         except (OSError, UnicodeError) as error:
             self._resolved_at = -math.inf  # The name may have moved.
@@ -84,17 +89,16 @@ class Dialler:
         request = f"CONNECT {place} HTTP/1.1\r\nhost: {place}\r\n{self.proxy_login}\r\n"
         waiter: asyncio.Future[Reply] = loop.create_future()
         try:
-            async with asyncio.timeout(_CONNECT_TIMEOUT):
-                outer.ask_for_tunnel(request.encode(), waiter)
-                if (status := (await waiter).status) >= 300:
-                    raise BrokerError(
-                        f"The proxy answered {status} for {self._endpoint.url}. Check HTTPS_PROXY.",
-                        transient=status >= 500,
-                    )
-                inner, name = Connection(), _server_name(self._target)
-                secured = await loop.start_tls(
-                    outer.transport, inner, self._endpoint.tls, server_hostname=name
+            outer.ask_for_tunnel(request.encode(), waiter)
+            if (status := (await waiter).status) >= 300:
+                raise BrokerError(
+                    f"The proxy answered {status} for {self._endpoint.url}. Check HTTPS_PROXY.",
+                    transient=status >= 500,
                 )
+            inner, name = Connection(), _server_name(self._target)
+            secured = await loop.start_tls(
+                outer.transport, inner, self._endpoint.tls, server_hostname=name
+            )
         except BaseException:
             outer.end()
             raise
@@ -104,11 +108,12 @@ class Dialler:
 
     def _resolved(self) -> asyncio.Future[list[Address]]:
         """Connections that open together share one lookup."""
-        if not self._addresses or time.monotonic() > self._resolved_at + _ADDRESS_LIFE:
+        last, is_old = self._addresses, time.monotonic() > self._resolved_at + _ADDRESS_LIFE
+        if not last or is_old or (last.done() and last.exception()):
             hop = self._first_hop
-            self._addresses = io.offload(partial(_resolve, hop.hostname or "", _port(hop)))
+            self._addresses = last = io.offload(partial(_resolve, hop.hostname or "", _port(hop)))
             self._resolved_at = time.monotonic()
-        return self._addresses
+        return last
 
 
 def _resolve(host: str, port: int) -> list[Address]:
@@ -155,17 +160,15 @@ async def _attempt(address: Address) -> socket.socket:
     return opened
 
 
-def _check(proxy: SplitResult) -> None:
+def _parsed(url: str) -> SplitResult:
     """The error leaves the URL out, since it may have a password."""
-    try:
-        is_valid = proxy.scheme in _PORTS and proxy.hostname and _port(proxy)
-    except ValueError:
-        is_valid = False
-    if not is_valid:
-        raise BrokerError(
-            "The proxy's URL must look like http://HOST:PORT, with any special characters of its "
-            "password escaped. Check HTTPS_PROXY and HTTP_PROXY."
-        )
+    with contextlib.suppress(ValueError):
+        if (proxy := urlsplit(url)).scheme in _PORTS and proxy.hostname and _port(proxy):
+            return proxy
+    raise BrokerError(
+        "The proxy's URL must look like http://HOST:PORT, with any special characters of its "
+        "password escaped. Check HTTPS_PROXY and HTTP_PROXY."
+    )
 
 
 def _port(url: SplitResult) -> int:

@@ -26,7 +26,8 @@ class Http:
         if endpoint.proxy and not endpoint.tls:
             target, login = endpoint.url, self._dialler.proxy_login
         self._head = (
-            f"POST {target} HTTP/1.1\r\nuser-agent: suisha\r\nx-amzn-query-mode: true\r\n{login}"
+            f"POST {target} HTTP/1.1\r\nuser-agent: suisha\r\naccept-encoding: identity\r\n"
+            f"x-amzn-query-mode: true\r\n{login}"
         )
         self._idle: list[Connection] = []
         """The one that was used last is at the end, and is used next, so that the rest age."""

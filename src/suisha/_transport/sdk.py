@@ -50,7 +50,8 @@ class Sdk:
     def keys(self, *, start_over: bool = False) -> Keys:
         """Return the current keys. `start_over` also rereads those that botocore never renews."""
         with self._session(start_over) as session:
-            credentials = self._credentials(session)
+            self._ask_in_first_region(session)
+            credentials = session.get_credentials()
             if credentials is None:
                 raise BrokerError(
                     "No AWS credentials were found. Set AWS_PROFILE, or AWS_ACCESS_KEY_ID and "
@@ -70,7 +71,9 @@ class Sdk:
 
         with self._session() as session:
             url, region, proxies = self._look_up(session, region)
-            gc.collect()  # The lookup's session is full of reference cycles.
+            if gc.isenabled() and not self._given:
+                # The lookup's session has cycles. This leaves the program's older objects alone.
+                gc.collect(1)
             scheme = url.partition(":")[0]
             proxy = (proxies or get_environ_proxies(url)).get(scheme)
             bundle = session.get_config_variable("ca_bundle") or os.getenv("REQUESTS_CA_BUNDLE")
@@ -87,6 +90,7 @@ class Sdk:
 
         with self._session() as session:
             if (service, region) not in self._clients:
+                self._ask_in_first_region(session)
                 retries: Any = {"mode": "standard"}
                 config = Config(
                     connect_timeout=4,
@@ -133,7 +137,7 @@ class Sdk:
             )
         return region
 
-    def _credentials(self, session: Any) -> Any:
+    def _ask_in_first_region(self, session: Any) -> None:
         """STS is asked in the region that was used first, as botocore's own client would ask."""
         from botocore.credentials import create_credential_resolver
 
@@ -141,7 +145,6 @@ class Sdk:
             resolver = create_credential_resolver(session, region_name=self._first_region)
             session.register_component("credential_provider", resolver)
             self._resolved = session
-        return session.get_credentials()
 
     def _look_up(self, session: Any, region: str | None) -> tuple[str, str, dict[str, str] | None]:
         """Return the URL of SQS, its region, and any proxies that the session sets.

@@ -137,7 +137,9 @@ class StreamEngine(Engine):
         if due and room > 0 and not pipeline.paused and receiver.can_poll(time.monotonic()):
             self._reading = False
             # Leaving the stream waits for its poll, so polls grow long only on a quiet queue.
-            wait = min(max(self._polled_for // 2, SHORT_WAIT), MAX_WAIT)
+            # Nor may one be open that would take again what the stream hands back as it closes.
+            quiet_for = 0 if len(pipeline.leases) else self._polled_for
+            wait = min(max(quiet_for // 2, SHORT_WAIT), MAX_WAIT)
             self._polled_for += wait
             pipeline.poll(min(room, MAX_BATCH), wait)
 
