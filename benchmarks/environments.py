@@ -13,6 +13,7 @@ PACKAGES = {
         f"{ROOT}/requirements-dev.txt",
         "--editable",
         f"{ROOT}[postgres,redis]",
+        "aiohttp",  # For the first release, which is measured in this environment too.
     ],
     "suisha-celery": [
         *("--constraint", f"{ROOT}/requirements-dev.txt"),
