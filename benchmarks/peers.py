@@ -152,6 +152,17 @@ def beside_the_closest(rounds: Mapping[str, Sequence[Round]]) -> None:
         )
 
 
+def on_this_python() -> None:
+    """The contenders need Python 3.12, and `make` may be running on 3.11."""
+    jobs = produce([sys.executable, "suisha_jobs.py"], 30_000).entries
+    worker = [sys.executable, *suisha_worker("suisha_jobs", 200)[1:]]
+    table(f"Python {sys.version.split()[0]}", "I/O jobs/s")
+    for handler in ("async", "sync"):
+        variables = {"HANDLER": handler, "SECONDS": "0.05"}
+        best = max(work_through(jobs, worker, variables, 10, tls=True) for _ in range(RUNS))
+        row(f"Suisha, {handler} job", f"{best.jobs_per_second:,.0f}")
+
+
 def main() -> None:
     names = [name for name in CONTENDERS if any(part in name for part in sys.argv[1:] or [""])]
     rounds: dict[str, list[Round]] = {name: [] for name in names}
@@ -161,6 +172,8 @@ def main() -> None:
     over_tls(rounds)
     if CLOSEST in rounds:
         beside_the_closest(rounds)
+    if not sys.argv[1:]:
+        on_this_python()
 
 
 if __name__ == "__main__":

@@ -17,6 +17,7 @@ from typer.core import TyperCommand
 
 from .._telemetry import formats
 from .._telemetry.vitals import Monitor
+from .._transport.sdk import Sdk
 from .._worker.execution import memory
 from . import celery_flags, health, loading, stopping, supervised, working
 from .ecs_agent import Agent
@@ -140,6 +141,7 @@ def worker(
         running, monitor, vitals_file, max_jobs, max_memory
     )
     _collect_less_often()
+    Sdk.collects_garbage = gc.isenabled()
     running.run()
     if callable(report):
         report()

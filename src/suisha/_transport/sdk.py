@@ -36,6 +36,10 @@ class Endpoint(Struct, frozen=True):
 
 
 class Sdk:
+    collects_garbage = False
+    """Whether to free a lookup's session at once, so that its memory is used again. Only Suisha's
+    own worker does, since a collection touches the whole heap, which a fork may be sharing."""
+
     def __init__(self, session: Any, region: str | None, endpoint_url: str | None) -> None:
         self._given = getattr(session, "_session", session)  # boto3's wraps botocore's.
         self._region = region
@@ -71,9 +75,8 @@ class Sdk:
 
         with self._session() as session:
             url, region, proxies = self._look_up(session, region)
-            if gc.isenabled() and not self._given:
-                # The lookup's session has cycles. This leaves the program's older objects alone.
-                gc.collect(1)
+            if self.collects_garbage:
+                gc.collect()
             scheme = url.partition(":")[0]
             proxy = (proxies or get_environ_proxies(url)).get(scheme)
             bundle = session.get_config_variable("ca_bundle") or os.getenv("REQUESTS_CA_BUNDLE")
