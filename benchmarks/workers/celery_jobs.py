@@ -3,9 +3,12 @@
 import os
 
 from celery import Celery
+from kombu.asynchronous.aws import connection
 from work import TEMPLATE, plain, producing
 
 endpoint = os.environ["AWS_ENDPOINT_URL"]
+# kombu's polls trust only certifi's authorities, and have no setting for another.
+connection.get_cert_path = lambda _: os.environ.get("AWS_CA_BUNDLE")
 app = Celery(broker=f"sqs://{endpoint.partition('://')[2]}")
 app.conf.update(
     task_default_queue="default",
