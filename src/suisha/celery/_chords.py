@@ -16,8 +16,10 @@ def is_stranded(request: Any, shutdown: Shutdown) -> bool:
 
     It waits while the chord is claimed, since the claim's owner may be alive and sending.
     """
-    backend, group = request.task.backend, request.group
-    if not (request.chord and group and hasattr(backend, "_chord_claim_extend_script")):
+    # Celery's cached properties each take a lock that all threads share, so most tasks read none.
+    if not ((group := request.request_dict.get("group")) and request.chord):
+        return False
+    if not hasattr(backend := request.task.backend, "_chord_claim_extend_script"):
         return False
     claim, size, growth, parts = (backend.get_key_for_group(group, f".{key}") for key in "cstd")
     while True:

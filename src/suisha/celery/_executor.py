@@ -66,7 +66,8 @@ class Executor:
     def __call__(self, call: Call, active: ActiveCalls, shutdown: Shutdown) -> Result:
         held, run = call.first, _Run(call, self._pool, active, shutdown)
         self._app.set_current()
-        while not self._consumer.is_ready.wait(TICK):
+        is_ready = self._consumer.is_ready
+        while not (is_ready.is_set() or is_ready.wait(TICK)):  # `wait` takes a lock.
             if shutdown.stopping:
                 return Result(HAND_BACK)
         try:

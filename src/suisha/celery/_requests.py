@@ -19,6 +19,7 @@ class Requests:
     def __init__(self, celery: Any, hostname: str, url_of: Callable[[str], str]) -> None:
         self._url_of = url_of
         self._celery = celery
+        self._tasks = celery.tasks
         self._hostname = hostname
         self._accepted = prepare_accept_content(celery.conf.accept_content)
         self._is_utc = celery.uses_utc_timezone()
@@ -35,7 +36,7 @@ class Requests:
         if isinstance(body, dict):
             convert = hybrid_to_proto2 if "args" in body else proto1_to_proto2
             body, headers, _, utc = convert(message, body)
-        if (task := self._celery.tasks.get(headers["task"])) is None:
+        if (task := self._tasks.get(headers["task"])) is None:
             raise NotRegistered(headers["task"])
         if task.Request not in self._classes:
             self._classes[task.Request] = symbol_by_name(task.Request)
