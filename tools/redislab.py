@@ -37,9 +37,9 @@ class Redis:
     def __init__(
         self, *, password: str = "", cluster: bool = False, options: Sequence[str] = ()
     ) -> None:
-        self.port, self.bus_port = free_port(), free_port()
-        self.url = f"redis://{f':{password}@' * bool(password)}127.0.0.1:{self.port}/0"
-        self.client = redis.Redis.from_url(self.url, decode_responses=True, socket_timeout=60)
+        self._login = f":{password}@" * bool(password)
+        self._address(free_port())
+        self.bus_port = free_port()
         self._folder = tempfile.TemporaryDirectory()
         self._options = [*options, *["--requirepass", password] * bool(password)]
         if cluster:
@@ -69,6 +69,7 @@ class Redis:
             ],
             cwd=self._folder.name,
             stdout=subprocess.DEVNULL,
+            restore_signals=False,  # So a limit on file size fails a write, as a full disk does.
         )
         deadline = time.monotonic() + 30
         while True:
@@ -88,6 +89,16 @@ class Redis:
         """It loses whatever has been written since the last `stop` or SAVE."""
         self.process.kill()
         self.process.wait()
+
+    def move_to(self, port: int) -> None:
+        """Takes over the address of a server that has ended, as a promoted replica does."""
+        with self.client:
+            self.client.config_set("port", port)
+        self._address(port)
+
+    def _address(self, port: int) -> None:
+        self.port, self.url = port, f"redis://{self._login}127.0.0.1:{port}/0"
+        self.client = redis.Redis.from_url(self.url, decode_responses=True, socket_timeout=60)
 
 
 class Proxy(socketserver.ThreadingTCPServer):

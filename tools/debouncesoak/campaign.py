@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import os
 import random
 import socket
 import time
@@ -13,7 +12,7 @@ from typing import NamedTuple
 
 from postgreslab import Postgres
 from redislab import Redis
-from soak.fleet import Fleet
+from soak.fleet import Fleet, confined_to
 from sqslab import Lab
 
 from . import audit
@@ -66,11 +65,7 @@ class Campaign(NamedTuple):
 
     def _variables(self, lab: Lab, store: str) -> dict[str, str]:
         ours = {"SEED": self.seed, "SABOTAGE": self.sabotage}
-        return {
-            **{k: v for k, v in os.environ.items() if not k.startswith(("AWS_", "SUISHA_"))},
-            **lab.env,
-            "AWS_CONFIG_FILE": os.devnull,
-            "NO_PROXY": "*",
+        return confined_to(lab) | {
             "SUISHA_BROKER": "sqs",
             "SUISHA_STORE": store,
             **{f"SOAK_{name}": str(value) for name, value in ours.items()},

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from soak.fleet import confined_to
 from sqslab import Lab
 
 from . import audit, databases, notes
@@ -82,11 +83,7 @@ class Campaign:
             "SABOTAGE": self.sabotage,
             "SEED": self.seed,
         }
-        return {
-            **{k: v for k, v in os.environ.items() if not k.startswith(("AWS_", "SUISHA_"))},
-            **lab.env,
-            "AWS_CONFIG_FILE": os.devnull,
-            "NO_PROXY": "*",
+        return confined_to(lab) | {
             "SUISHA_BROKER": "sqs",
             **{f"SOAK_{name}": str(value) for name, value in ours.items()},
         }

@@ -1,6 +1,7 @@
 """The verdict, from the notes and from what lies in the queues."""
 
 import itertools
+import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
@@ -42,6 +43,10 @@ class Verdict:
         kinds = ["lost", "stuck", "early", "out_of_order", "given_up", "ghosts"]
         kinds += ["repeated"] * calm
         return {kind: numbers for kind in kinds if (numbers := getattr(self, kind))}
+
+
+def number_in(body: str) -> int:
+    return int(re.search(r'"number\\?":(\d+)', body)[1])
 
 
 def judge(

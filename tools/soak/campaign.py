@@ -1,8 +1,6 @@
 """One campaign: start the servers and the fleet, inject faults, drain, and judge."""
 
 import contextlib
-import os
-import re
 import sqlite3
 import time
 from collections import Counter
@@ -14,12 +12,12 @@ from redislab import Redis
 from sqslab import Lab
 
 from . import audit, notes
-from .fleet import Fleet
-from .jobs import ATTEMPTS, LEASE, QUEUES
+from .fleet import Fleet, confined_to
+from .jobs import QUEUES
+from .kinds import ATTEMPTS, LEASE
 from .storm import Storm
 
 _PRODUCERS = 4
-_NUMBER = re.compile(r'"number\\?":(\d+)')
 
 
 @dataclass(frozen=True)
@@ -48,7 +46,7 @@ class Campaign:
 
             def lying_in(queues: Iterable[str]) -> set[int]:
                 bodies = _bodies(queues, lab) if redis else _local_bodies(queues, folder)
-                return {int(_NUMBER.search(body)[1]) for body in bodies}
+                return set(map(audit.number_in, bodies))
 
             deadline = time.monotonic() + (12 if self.sabotage else 90 + self.seconds * 3)
             while lying_in(QUEUES) and time.monotonic() < deadline:
@@ -78,10 +76,7 @@ class Campaign:
             raise RuntimeError("A producer broke. Its log is in the campaign's folder.")
 
     def _variables(self, folder: Path, lab: Lab, redis: Redis | None) -> dict[str, str]:
-        kept = {k: v for k, v in os.environ.items() if not k.startswith(("AWS_", "SUISHA_"))}
-        return (kept | lab.env) | {
-            "AWS_CONFIG_FILE": os.devnull,
-            "NO_PROXY": "*",
+        return confined_to(lab) | {
             "SUISHA_BROKER": "sqs" if redis else f"local:{folder}",
             "SUISHA_STORE": redis.url if redis else "",
             "SOAK_LEASE": str(self.lease),

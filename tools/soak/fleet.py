@@ -6,8 +6,16 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
+from sqslab import Lab
+
 _WORKERS = 3
 _WORKER = ("suisha", "worker", "soak.jobs:app", "--concurrency", "40", "--grace", "6")
+
+
+def confined_to(lab: Lab) -> dict[str, str]:
+    """Returns this process's variables, changed so that a child can reach no other SQS or store."""
+    kept = {k: v for k, v in os.environ.items() if not k.startswith(("AWS_", "SUISHA_"))}
+    return kept | lab.env | {"AWS_CONFIG_FILE": os.devnull, "NO_PROXY": "*"}
 
 
 class Fleet:
@@ -27,12 +35,12 @@ class Fleet:
             process.kill()
             process.wait()
 
-    def start(self, *arguments: object) -> subprocess.Popen[bytes]:
+    def start(self, *arguments: object, **variables: str) -> subprocess.Popen[bytes]:
         with (self._folder / f"log-{len(self._started)}").open("w") as log:
             process = subprocess.Popen(
                 [sys.executable, "-m", *map(str, arguments)],
                 cwd=self._folder,
-                env=self._variables,
+                env=self._variables | variables,
                 stdout=log,
                 stderr=log,
             )

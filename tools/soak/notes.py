@@ -2,8 +2,8 @@
 
 import functools
 import os
-import time
 from pathlib import Path
+from time import time as now  # The storm replaces `time.time` to skew a worker's clock.
 from typing import NamedTuple
 
 
@@ -20,7 +20,7 @@ class Note(NamedTuple):
 
 
 def write(what: str, number: int, group: str = "", due: float = 0, kind: str = "") -> None:
-    line = f"{time.time()},{what},{number},{os.getpid()},{group},{due},{kind}\n"
+    line = f"{now()},{what},{number},{os.getpid()},{group},{due},{kind}\n"
     os.write(_file(), line.encode())
 
 

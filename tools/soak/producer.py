@@ -3,37 +3,23 @@
 import random
 import sys
 import time
-from collections.abc import Callable, Sequence
 from functools import partial
 
-from suisha import EnqueueError
-
-from . import jobs, notes
+from . import jobs, kinds
+from .sending import send_and_note
 
 _ROUND = 200
 _GROUPS = 40
-_KINDS = {"quick": 800, "short": 130, "flaky": 40, "doomed": 10, "slow": 5, "snoozing": 15}
-
-
-def send_and_note(send: Callable[[], object], facts: Sequence[tuple[int, str, float, str]]) -> None:
-    sent, uncertain = range(len(facts)), ()
-    try:
-        send()
-    except EnqueueError as error:
-        sent, uncertain = error.sent, error.uncertain
-    for position, fact in enumerate(facts):
-        if position not in uncertain:
-            notes.write("confirmed" if position in sent else "refused", *fact)
 
 
 def send_round(numbers: range, name: str, longest_delay: int, chance: random.Random) -> None:
     """Seven in ten are standard jobs, two are FIFO jobs, and one is a plain message."""
     calls, facts, events = [], [], []
     for number in numbers:
-        [kind] = chance.choices(list(_KINDS), list(_KINDS.values()))
+        kind = kinds.choose(chance)
         in_place = "quick" if kind == "snoozing" else kind
         if number % 10 == 0:
-            events.append(jobs.Event(number, in_place))
+            events.append(kinds.Event(number, in_place))
         elif number % 10 <= 2:
             group = f"{name}-{chance.randrange(_GROUPS)}"
             calls.append(jobs.ordered.using(group=group).prepare(number, in_place))

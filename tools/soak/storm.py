@@ -13,9 +13,9 @@ from sqslab import Lab
 
 from .audit import Freeze
 from .fleet import Fleet
-from .jobs import LEASE
+from .kinds import LEASE
 
-_RATES = {
+RATES = {
     "rtt_ms": 2,
     "error_rate": 0.02,
     "throttle_rate": 0.02,
@@ -25,9 +25,9 @@ _RATES = {
     "entry_failure_rate": 0.02,
     "duplicate_rate": 0.02,
 }
-_THAW = 2
+THAW = 2
 """For a worker to get through what it had in hand as it froze."""
-_DENIABLE = ("SendMessage", "ReceiveMessage", "DeleteMessage", "ChangeMessageVisibility")
+DENIABLE = ("SendMessage", "ReceiveMessage", "DeleteMessage", "ChangeMessageVisibility")
 
 
 class Storm:
@@ -41,7 +41,7 @@ class Storm:
         self._kinds = [self.kill, self.terminate, self.freeze]
         if lab:
             self._kinds += [self.restart_redis, self.deny, self.expire_keys, self.skew_clock]
-            lab.set(**_RATES)
+            lab.set(**RATES)
         self._turns: list[Callable[[], None]] = []
         self._endings: list[tuple[float, float, Callable[[], object]]] = []
         self._next = time.monotonic() + 1
@@ -66,7 +66,7 @@ class Storm:
         for _, _, ending in self._endings:
             ending()
         if self._lab:
-            self._lab.set(**dict.fromkeys(_RATES, 0))
+            self._lab.set(**dict.fromkeys(RATES, 0))
 
     def kill(self) -> None:
         self._chance.choice(self._fleet.workers).kill()
@@ -76,7 +76,7 @@ class Storm:
 
     def freeze(self) -> None:
         worker = self._chance.choice(self._fleet.workers)
-        self.freezes.append(Freeze(worker.pid, time.time(), time.time() + LEASE + 1 + _THAW))
+        self.freezes.append(Freeze(worker.pid, time.time(), time.time() + LEASE + 1 + THAW))
         worker.send_signal(signal.SIGSTOP)
         self._after(LEASE + 1, partial(worker.send_signal, signal.SIGCONT))
 
@@ -85,7 +85,7 @@ class Storm:
         self._after(0.5, self._redis.start)
 
     def deny(self) -> None:
-        self._briefly(denied=([self._chance.choice(_DENIABLE)], []))
+        self._briefly(denied=([self._chance.choice(DENIABLE)], []))
 
     def expire_keys(self) -> None:
         self._briefly(expired_keys=([self._lab.env["AWS_ACCESS_KEY_ID"]], []))

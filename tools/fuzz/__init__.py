@@ -1,0 +1,1 @@
+"""Feeds damaged input to whatever Suisha parses. docs/reliability.md describes it."""

@@ -1,0 +1,1 @@
+"""Every feature at once, under every fault. docs/reliability.md describes it."""

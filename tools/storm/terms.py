@@ -1,0 +1,22 @@
+"""What the program under test and the campaign agree on."""
+
+QUEUES = {
+    "jobs": "jobs-dead",
+    "limited": "limited-dead",
+    "ordered.fifo": "ordered-dead.fifo",
+    "events": "events-dead",
+    "celery": "celery-dead",
+}
+TICKS = "ticks"
+"""The schedules' queue, which is never empty for long."""
+SCHEDULES = range(11)
+"""The first is declared, and the others are made at run time."""
+SKEW = 1
+"""Seconds by which one worker's clock is ahead, and another's is behind."""
+LIMIT = 2
+PATIENCE = 10
+"""Seconds, in place of an hour, for which an old worker lets a job wait for a newer one."""
+
+
+def tenant_of(number: int) -> int:
+    return number // 10 % 5

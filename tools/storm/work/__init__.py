@@ -1,0 +1,1 @@
+"""The program under test: its app, its producers and its operator."""
