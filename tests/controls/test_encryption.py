@@ -156,6 +156,19 @@ def test_a_message_with_an_unknown_key_waits(with_keys, clock, caplog, keys):
     assert echo.handle(plain.id).result() == "older"
 
 
+def test_a_delayed_job_that_died_for_lack_of_a_key_is_not_redriven_early(with_keys, clock):
+    (right, echo, _), (wrong, _, _) = with_keys(NEW), with_keys(OLD)
+    handle = echo.using(delay=86_400).enqueue(SECRET)
+    for _ in range(2):
+        clock.skip(3601)
+        wrong.drain()
+    assert right.admin.dead("default").redrive().count == 1
+    assert right.drain().success == 0
+    clock.skip(86_400)
+    right.drain()
+    assert handle.result() == SECRET
+
+
 @pytest.mark.parametrize(
     "tamper",
     [

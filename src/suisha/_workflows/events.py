@@ -99,7 +99,7 @@ async def retry(ports: Ports, id: str, generation: int | None = None) -> tuple[i
     """
     while True:
         header, old = await _with_state(ports, id)
-        if generation and old.generation >= generation:
+        if generation is not None and old.generation >= generation:
             return old.generation, header
         await _check_retry(ports, id, header, old)
         [body] = (await ports.read(Query(id, MESSAGE, key=str(old.generation)))).values

@@ -83,11 +83,15 @@ async def _look_for(
     id, doubts, key = messages.child_id(parent), state.doubts(parent.round), str(parent.slot)
     if child.is_workflow and (own := (await ports.read(Query(id))).header) and own.is_open:
         return False
-    if seen and _has_ended_badly(seen, parent):  # By a purge, or by a worker that is too old.
-        return await _give_up(ports, parent, child, seen.error or "It was cancelled.")
     resent: Sequence[str] = (await ports.read(Query(parent.id, doubts, key=key))).values
     last_sign = max(since, seen.time if seen else 0, *map(float, resent))
-    if last_sign + _COUNTS_LAG > gone_before or await _is_filled(ports, parent):
+    is_gone = last_sign + _COUNTS_LAG <= gone_before
+    if seen and _has_ended_badly(seen, parent):
+        # A purge has cancelled it, or a worker that could not read it has dead-lettered it.
+        if seen.status == "cancelled" or (resent and seen.time > float(resent[0])):
+            return await _give_up(ports, parent, child, seen.error or "It was cancelled.")
+        is_gone |= not resent
+    if not is_gone or await _is_filled(ports, parent):
         return False
     if resent:
         return await _give_up(ports, parent, child, _VANISHED)

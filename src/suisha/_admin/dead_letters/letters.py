@@ -145,7 +145,13 @@ def job_in(delivery: Delivery | Outgoing) -> Envelope | None:
 
 def _is_as_it_ran(job: Envelope) -> bool:
     """A worker gives a job's dead letter a fresh start. It leaves a Celery task whole, and so does
-    SQS with whatever it moves."""
+    SQS with whatever it moves, and an old worker with a job that it cannot read.
+
+    A workflow or its job that was only waiting for a newer worker has not failed. A new generation
+    would ask for a retry, so it goes back in the generation that it has.
+    """
+    if job.extras.waiting_since and job.extras.v <= envelope.WITH_NEEDS:
+        return not (job.extras.parent or envelope.WORKFLOW in job.extras.needs)
     return job.is_foreign or bool(job.retry_count)
 
 
@@ -171,7 +177,8 @@ def letter_of(delivery: Delivery) -> DeadLetter:
     job, plain = job_in(delivery), attributes.decode(delivery.attributes)
     reason = plain.pop(REASON_ATTRIBUTE, None)
     plain.pop(SOURCE_ATTRIBUTE, None)
-    if job and not _is_as_it_ran(job):  # Otherwise the error is only that of its last retry.
+    # In a letter that was left whole, the error is only that of its last retry.
+    if job and not (_is_as_it_ran(job) or job.extras.waiting_since):
         reason = _ENCRYPTED if is_token(job.extras.error) else job.extras.error or reason
     return DeadLetter(
         id=job.id if job else delivery.id,
@@ -253,12 +260,16 @@ def grouped(letters: Iterable[DeadLetter]) -> list[DeadGroup]:
 
 
 def revived(delivery: Delivery, address: str, now: float) -> Outgoing:
-    """Builds the message to redrive. If SQS moved the letter, its attempts are reset here."""
+    """Builds the message to redrive. If the letter was left whole, it gets its fresh start here.
+
+    A job that has never run keeps its due time.
+    """
     job, body = job_in(delivery), delivery.body
-    if job and (_is_as_it_ran(job) or job.extras.expires) and job.extras.v <= envelope.WITH_NEEDS:
-        keys, generation = {"status": "queued", "retry_count": 0}, next_generation(job)
-        inner = unwrap(body, delivery.attributes).body
-        body = job.rewritten(inner, now, keys, generation=generation, due=None, expires=None)
+    is_stale = job and (_is_as_it_ran(job) or job.extras.expires or job.extras.waiting_since)
+    if job and is_stale and job.extras.v <= envelope.WITH_NEEDS:
+        keys, inner = {"status": "queued", "retry_count": 0}, unwrap(body, delivery.attributes).body
+        cleared = dict.fromkeys(["expires", "waiting_since", *["due"] * bool(job.retry_count)])
+        body = job.rewritten(inner, now, keys, generation=next_generation(job), **cleared)
     notes = (REASON_ATTRIBUTE, SOURCE_ATTRIBUTE)
     kept = {name: each for name, each in delivery.attributes.items() if name not in notes}
     dedup = f"redrive-{delivery.id}" if sqs.is_fifo(address) else None

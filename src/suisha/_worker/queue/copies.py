@@ -58,7 +58,10 @@ def dead_letter(
     plain = _unchanged(held)
     if held.job and not held.job.is_foreign and held.job.extras.v <= envelope.WITH_NEEDS:
         keys = {"status": "queued", "retry_count": 0}
-        cleared = dict.fromkeys(("due", "waiting_since", "limited_since", "expires"))
+        # One that no worker could read may not be due yet, and a redrive must not make it early.
+        is_early = (due := held.job.extras.due) and due.timestamp() > now + sqs.TIME_SLACK
+        cleared = dict.fromkeys(["waiting_since", "limited_since", "expires"])
+        cleared |= {} if is_early else {"due": None}
         extras = {"generation": held.job.extras.generation + 1, **cleared}
         job = with_source(_bare_job(held), source, target)
         return [*_forms(held.job, job, now, keys, outcome, **extras), plain]
