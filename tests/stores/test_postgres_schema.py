@@ -6,13 +6,14 @@ from concurrent.futures import ThreadPoolExecutor
 import psycopg
 import pytest
 
+from postgreslab import Postgres
 from suisha import App, StoreError
 from suisha._stores.postgres import schema
 from suisha._stores.postgres import store as store_module
 from suisha._stores.postgres.url import PostgresUrl
 from suisha._stores.protocol import Need
 from tests.stores.helpers import NOW, TOP, store_of, update
-from tests.support import wait_for
+from tests.support import free_port, wait_for
 
 pytestmark = pytest.mark.slow
 
@@ -173,6 +174,17 @@ def test_doctor_names_each_unsafe_setting(postgres, project):
     finally:
         postgres.ask("ALTER SYSTEM RESET autovacuum")
         postgres.ask("SELECT pg_reload_conf()")
+
+
+def test_doctor_names_a_standby_that_would_lose_steps():
+    with Postgres(free_port()) as primary:
+        store = store_of(App(broker="local", store=primary.url))
+        assert store.workflow_advice() == []
+        with Postgres(free_port(), standby_of=primary):
+            wait_for(lambda: "synchronous_standby_names" in "".join(store.workflow_advice()))
+            primary.ask("ALTER SYSTEM SET synchronous_standby_names = '*'")
+            primary.ask("SELECT pg_reload_conf()")
+            wait_for(lambda: store.workflow_advice() == [])
 
 
 def test_doctor_names_a_crowded_server_and_an_old_transaction(postgres, monkeypatch):

@@ -19,6 +19,17 @@ QUERY = b"""
         )
     )"""
 
+STANDBY_QUERY = b"""
+    SELECT to_json(current_setting('synchronous_standby_names') = '' AND EXISTS (
+        SELECT FROM pg_stat_replication WHERE pid NOT IN (
+            SELECT active_pid FROM pg_replication_slots WHERE active AND slot_type = 'logical'
+        )
+    ))"""
+LAGGING_STANDBY = (
+    "It has a standby that commits do not wait for, so a failover to that loses the last steps. "
+    "If it can become the primary, name it in synchronous_standby_names."
+)
+
 _CROWDED = 0.8
 _LONG_TRANSACTION = 600
 

@@ -48,6 +48,10 @@ class PostgresClient:
         facts = await self._run((advice.QUERY, ()))
         return list(advice.warnings(msgspec.json.decode(facts or b"", type=advice.Facts)))
 
+    async def workflow_advice(self) -> list[str]:
+        is_lagging = await self._run((advice.STANDBY_QUERY, ())) == b"true"
+        return [advice.LAGGING_STANDBY] if is_lagging else []
+
     def close(self) -> None:
         self._pool.close()
 

@@ -138,8 +138,7 @@ class PostgresStore:
         return msgspec.convert(claimed, list[Document])
 
     async def workflow_advice(self) -> list[str]:
-        """`advice` covers the settings on which they depend."""
-        return []
+        return await (self._client or await self._load()).workflow_advice()
 
     async def advice(self) -> list[str]:
         return await (self._client or await self._load()).advice()
