@@ -58,6 +58,9 @@ def test_a_signed_in_browser_acts_only_from_the_dashboards_own_pages(local, serv
     form = {"action": "pause", "back": "//127.0.0.1:1/"}
     done = site.post("/queues/default", data=form, headers=own, allow_redirects=False)
     assert done.headers["location"][:2] == "/1"
+    form["back"] = "/jobs?q=" + "[" * 30_000
+    done = site.post("/queues/default", data=form, headers=own, allow_redirects=False)
+    assert done.headers["location"] == "/"
     assert local.admin.is_paused("default") is True
     assert logged(caplog, 'a token holder at 127.0.0.1 asked to pause queue "default".')
 

@@ -113,6 +113,7 @@ def test_the_spellings_of_crontab_and_celery_are_taken(spelling, plain):
         ("0 9 * * 8-1", "Bad day-of-week"),
         ("0 9 * monday *", "Bad month"),
         (60, "must be a string"),
+        pytest.param("1," * 500 + "1 * * * *", "limit of 1,000 characters", id="too long"),
     ],
 )
 def test_what_is_no_schedule_is_refused_with_the_reason(expression, complaint):

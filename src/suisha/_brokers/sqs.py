@@ -92,9 +92,7 @@ class SqsBroker:
         return info
 
     async def depth(self, queue: str) -> Depth:
-        attributes = await self.attributes(queue)
-        kinds = ("", "NotVisible", "Delayed")
-        return Depth(*(int(attributes[f"ApproximateNumberOfMessages{kind}"]) for kind in kinds))
+        return shapes.depth(await self.attributes(queue))
 
     async def attributes(self, queue: str) -> dict[str, str]:
         ask = partial(self._on, queue, "GetQueueAttributes", AttributeNames=["All"])

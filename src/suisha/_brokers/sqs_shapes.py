@@ -1,13 +1,14 @@
 """Converts between SQS's JSON and Suisha's own types."""
 
-from collections.abc import Sequence
-from typing import Any
+import contextlib
+from collections.abc import Iterator, Sequence
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from .._core.errors import BrokerError
-from .._core.sqs import NO_ATTRIBUTES, Attribute, Delivery, Outgoing, QueueInfo
+from .._core.sqs import NO_ATTRIBUTES, Attribute, Delivery, Depth, Outgoing, QueueInfo
 from .._transport.refusals import classify
 
 SYSTEM_ATTRIBUTES = (
@@ -70,6 +71,24 @@ class _Result(_Shape):
     code: str = ""
     message: str | None = None
     sender_fault: bool = False
+
+
+class _Settings(_Shape):
+    visibility_timeout: int
+    message_retention_period: int
+    maximum_message_size: int
+    redrive_policy: str = ""
+
+
+class _Redrive(Struct, rename="camel"):
+    dead_letter_target_arn: str | None = None
+    max_receive_count: int | None = None
+
+
+class _Counts(_Shape):
+    approximate_number_of_messages: int
+    approximate_number_of_messages_not_visible: int
+    approximate_number_of_messages_delayed: int
 
 
 class Reply(_Shape):
@@ -144,14 +163,32 @@ def deliveries(reply: Reply) -> list[Delivery]:
 
 
 def queue_info(attributes: dict[str, str]) -> QueueInfo:
-    policy: dict[str, Any] = msgspec.json.decode(attributes.get("RedrivePolicy") or "{}")
+    with _reading_attributes():
+        settings = msgspec.convert(attributes, _Settings, strict=False)
+        text = settings.redrive_policy
+        policy = msgspec.json.decode(text, type=_Redrive, strict=False) if text else _Redrive()
     return QueueInfo(
-        visibility=int(attributes["VisibilityTimeout"]),
-        retention=int(attributes["MessageRetentionPeriod"]),
-        max_bytes=int(attributes["MaximumMessageSize"]),
-        dead_letters=policy.get("deadLetterTargetArn"),
-        max_receives=int(policy["maxReceiveCount"]) if policy else None,
+        visibility=settings.visibility_timeout,
+        retention=settings.message_retention_period,
+        max_bytes=settings.maximum_message_size,
+        dead_letters=policy.dead_letter_target_arn,
+        max_receives=policy.max_receive_count,
     )
+
+
+def depth(attributes: dict[str, str]) -> Depth:
+    with _reading_attributes():
+        return Depth(*astuple(msgspec.convert(attributes, _Counts, strict=False)))
+
+
+@contextlib.contextmanager
+def _reading_attributes() -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, RecursionError) as error:
+        raise BrokerError(
+            f"The server did not give a queue's attributes as SQS does: {error}.", transient=True
+        ) from None
 
 
 def queue_attributes(info: QueueInfo, dead_letter_arn: str | None) -> dict[str, str]:

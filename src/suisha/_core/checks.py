@@ -17,7 +17,8 @@ _QUEUE_NAME = re.compile(r"[\w-]{1,80}|[\w-]{1,75}\.fifo", re.ASCII)
 
 def seconds(option: str, value: Duration, *, least: float = 0, most: float = _LONGEST) -> float:
     amount = value.total_seconds() if isinstance(value, timedelta) else value
-    if isinstance(amount, bool) or not isinstance(amount, int | float) or math.isnan(amount):
+    is_nan = isinstance(amount, float) and math.isnan(amount)
+    if isinstance(amount, bool) or not isinstance(amount, int | float) or is_nan:
         raise ConfigError(f"{option}={value!r} is not a duration. Give seconds or a timedelta.")
     if amount < least:
         raise ConfigError(f"{option}={value!r} is too short: the least is {least:g} seconds.")

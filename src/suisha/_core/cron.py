@@ -30,14 +30,14 @@ class Cron:
             self.zone = ZoneInfo(timezone) if isinstance(timezone, str) else timezone or UTC
         except (KeyError, ValueError, OSError):
             raise ConfigError(
-                f'timezone={timezone!r} is not known. Try one like "Asia/Tokyo".'
+                f'timezone={timezone!r:.200} is not known. Try one like "Asia/Tokyo".'
             ) from None
         try:
             fields = crontab.fields_of(expression)
             self._seconds = sorted(CronSim(" ".join(fields), datetime.now(UTC)).seconds)
         except (CronSimError, ValueError) as error:
             raise ConfigError(
-                f"cron={expression!r} is not a schedule: {error}. Write minute, hour, day, month "
+                f"cron={expression!r:.200} is not a schedule: {error}. Write minute, hour, day, month "
                 'and weekday, as in "30 9 * * MON-FRI".'
             ) from None
         self._without_seconds = " ".join(fields[1:])

@@ -2,6 +2,7 @@
 
 import re
 
+LONGEST = 1000
 _NICKNAMES = {
     "@YEARLY": "0 0 1 1 *",
     "@ANNUALLY": "0 0 1 1 *",
@@ -32,6 +33,8 @@ def fields_of(expression: str) -> list[str]:
     """Return all six fields, seconds first. Errors within a field are left for cronsim to name."""
     if not isinstance(expression, str):
         raise ValueError("It must be a string")
+    if len(expression) > LONGEST:
+        raise ValueError(f"It is longer than the limit of {LONGEST:,} characters")
     text = expression.strip().upper()
     if text == "@REBOOT":
         raise ValueError(

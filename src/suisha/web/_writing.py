@@ -28,6 +28,8 @@ _STYLE = _ASSETS["dashboard.css"]
 STYLE_HASH = f"sha256-{base64.b64encode(hashlib.sha256(_STYLE.encode()).digest()).decode()}"
 """An error page has the style sheet inline, since its reader may not be allowed to fetch it."""
 
+_LONGEST_LINK = 16_384
+"""A client or a proxy would refuse a longer redirect, and so hide that the action was done."""
 _NOTICE = "suisha-notice"
 
 _templates = jinja2.Environment(
@@ -99,7 +101,8 @@ def own(request: Request, back: str) -> str:
     """Turn a quoted path and query into a link that cannot lead out of the dashboard."""
     path, _, query = back.partition("?")
     target = link(request, "/" + unquote(path).lstrip("/"))
-    return f"{target}?{quote(query, safe='=&%+')}".removesuffix("?")
+    whole = f"{target}?{quote(query, safe='=&%+')}".removesuffix("?")
+    return whole if len(whole) <= _LONGEST_LINK else link(request, "/")
 
 
 def redirect(request: Request, back: str, notice: str) -> Response:
