@@ -1,6 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BENCH ?= release peers producers costs promptness embedded fifo stream start_up store fleet dashboard memory celery_app outbox workflows controls
+FUZZ_SECONDS ?= 120
+NEWEST_PYTHON ?= 3.15
 LOWEST := $(VENV)-lowest
 # Between them, these tests use every dependency. They need the packages below.
 LOWEST_TESTS ?= tests/app tests/core tests/transport tests/wire tests/cli/test_commands.py \
@@ -22,11 +24,17 @@ INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check
 APT := $(if $(filter 0,$(shell id -u)),,sudo) env DEBIAN_FRONTEND=noninteractive apt-get -qq
 SYSTEM_INSTALL = $(if $(shell command -v brew),brew install $(1),($(APT) update && $(APT) install -y $(2)))
 
-.PHONY: demo test test-quick test-full test-lowest lint bench soak conformance
-.PHONY: redis postgres pgbouncer mariadb chromium tofu
+.PHONY: demo docs site test test-quick test-full test-lowest lint bench soak storm fuzz conformance
+.PHONY: redis postgres pgbouncer mariadb chromium tofu newest
 
 demo: $(VENV)/.runtime
 	$(BIN)/suisha demo
+
+docs: $(VENV)-docs/.installed
+	$(VENV)-docs/bin/mkdocs serve
+
+site: $(VENV)-docs/.installed
+	$(VENV)-docs/bin/mkdocs build --quiet
 
 # Most tests wait rather than compute, so there are more workers than cores.
 PYTEST_FLAGS ?= -n 8 --dist worksteal
@@ -37,7 +45,7 @@ test: $(VENV)/.development redis
 test-quick: $(VENV)/.development redis
 	$(BIN)/pytest $(PYTEST_FLAGS) -m "not slow"
 
-test-full: $(VENV)/.development redis postgres pgbouncer mariadb chromium tofu
+test-full: $(VENV)/.development redis postgres pgbouncer mariadb chromium tofu newest site
 	$(BIN)/pytest -n 6 --dist worksteal -m slow
 	$(MAKE) --no-print-directory test-lowest
 	$(MAKE) --no-print-directory conformance CONFORMANCE="--worker suisha"
@@ -60,6 +68,13 @@ soak: $(VENV)/.development redis postgres mariadb
 	PYTHONPATH=tools $(BIN)/python -m outboxsoak $(SEED)
 	PYTHONPATH=tools $(BIN)/python -m debouncesoak $(SEED)
 	PYTHONPATH=tools $(BIN)/python -m celeryfleet $(SEED)
+	$(MAKE) --no-print-directory storm
+
+storm: $(VENV)/.development redis postgres
+	PYTHONPATH=tools $(BIN)/python -m storm $(SEED)
+
+fuzz: $(VENV)/.development redis postgres
+	PYTHONPATH=tools $(BIN)/python -m fuzz $(FUZZ_SECONDS) $(SEED)
 
 # CONFORMANCE takes --worker celery or suisha, --pool threads, and -k as in pytest.
 conformance: $(VENV)/.development redis
@@ -88,6 +103,19 @@ tofu: .venv-tofu/.installed
 	rm -rf $(@D)
 	micromamba create --quiet --yes --prefix $(CURDIR)/$(@D) --channel conda-forge \
 		opentofu=1.11.5 terraform-provider-aws=6.46.0
+	touch $@
+
+newest: .venv-newest/.installed
+
+.venv-newest/.installed:
+	@command -v micromamba >/dev/null || { echo "Install micromamba, which fetches Python."; exit 1; }
+	rm -rf $(@D)
+	micromamba create --quiet --yes --prefix $(CURDIR)/$(@D) --channel conda-forge python=$(NEWEST_PYTHON)
+	touch $@
+
+$(VENV)-docs/.installed: requirements-docs.txt
+	$(PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/pip install --quiet --disable-pip-version-check --no-compile --no-deps --requirement $<
 	touch $@
 
 $(BIN)/pip:

@@ -127,9 +127,7 @@ def files() -> Iterator[Target]:
     def feed(content: bytes) -> bool:
         path.write_bytes(content)
         prepare, calls = partial(sending._prepared, bill), partial(sending._calls, str(path), app)
-        return _gives_value(
-            lambda: list(lines.parsed(calls(bill), prepare))
-        )
+        return _gives_value(lambda: list(lines.parsed(calls(bill), prepare)))
 
     with harness(app), tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "jobs")
