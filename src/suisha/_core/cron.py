@@ -37,8 +37,8 @@ class Cron:
             self._seconds = sorted(CronSim(" ".join(fields), datetime.now(UTC)).seconds)
         except (CronSimError, ValueError) as error:
             raise ConfigError(
-                f"cron={expression!r:.200} is not a schedule: {error}. Write minute, hour, day, month "
-                'and weekday, as in "30 9 * * MON-FRI".'
+                f"cron={expression!r:.200} is not a schedule: {error}. Write minute, hour, day, "
+                'month and weekday, as in "30 9 * * MON-FRI".'
             ) from None
         self._without_seconds = " ".join(fields[1:])
         self._is_fixed = not (fields[1].startswith("*") or fields[2].startswith("*"))
