@@ -13,6 +13,7 @@ from typing import NamedTuple
 import psutil
 
 from benchmarks.environments import NODE_MODULES, python
+from soak.fleet import confined_to
 from sqslab import Lab
 
 WORKERS = Path(__file__).with_name("workers")
@@ -40,9 +41,7 @@ class Batch(NamedTuple):
 
 def environment(lab: Lab) -> dict[str, str]:
     """The lab's variables, and no other that could lead to AWS."""
-    kept = {name: v for name, v in os.environ.items() if not name.startswith(("AWS_", "SUISHA_"))}
-    ours = {"SUISHA_BROKER": "sqs", "NODE_PATH": str(NODE_MODULES)}
-    return kept | lab.env | ours | {"AWS_CONFIG_FILE": os.devnull, "NO_PROXY": "*"}
+    return confined_to(lab) | {"SUISHA_BROKER": "sqs", "NODE_PATH": str(NODE_MODULES)}
 
 
 def suisha_worker(module: str, concurrency: int) -> list[str]:

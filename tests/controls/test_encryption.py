@@ -169,6 +169,20 @@ def test_a_delayed_job_that_died_for_lack_of_a_key_is_not_redriven_early(with_ke
     assert handle.result() == SECRET
 
 
+def test_a_workflow_whose_messages_died_for_lack_of_a_key_is_redriven(with_keys, clock):
+    (right, _, flow), (wrong, _, _) = with_keys(NEW), with_keys(OLD)
+    handle = flow.enqueue(SECRET)
+    handle.signal(answer, "yes")
+    for _ in range(5):  # Its start, and then each of its two jobs and the wake-up after it.
+        for seconds in (0, 3601):
+            clock.skip(seconds)
+            wrong.drain()
+        assert right.admin.dead("default").redrive().refused == 0
+        right.drain(max_messages=1)
+    right.drain()
+    assert handle.result(timeout=10) == [SECRET, SECRET, "yes"]
+
+
 @pytest.mark.parametrize(
     "tamper",
     [

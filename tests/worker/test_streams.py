@@ -8,7 +8,7 @@ import pytest
 
 from suisha import BrokerError, Retry, SuishaError
 from suisha._brokers.sqs import SqsBroker
-from suisha._worker.modes import stream as streaming
+from suisha._worker.modes import stream_engine as streaming
 from suisha.aws import S3Event
 from tests.samples import S3_TEST_EVENT, s3_notification
 from tests.support import depth, logged, put, take, wait_for

@@ -11,7 +11,7 @@ from flowsim import audit, programs
 from flowsim.programs import Now
 from flowsim.worker import Worker
 from flowsim.world import LEASE, Crash, Ports, Violation, World
-from suisha._admin.dead_letters import letters
+from suisha._admin.dead_letters import reviving
 from suisha._core.errors import StoreError, SuishaError
 from suisha._core.sqs import Delivery
 from suisha._producer.jobs import job_message
@@ -144,7 +144,7 @@ class Simulation:
         self._waiting_signals.clear()
         if own and ending.status == "failed" and world.random.random() < 0.5:
             letter = Delivery("letter", "", own[-1].body, 1, world.time, own[-1].attributes)
-            world.put(letters.revived(letter, "default", world.time))
+            world.put(reviving.revived(letter, "default", world.time))
         else:
             self._send_on(self._retry_by_hand)
         return True

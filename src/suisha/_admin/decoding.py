@@ -12,6 +12,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from .._core.errors import ArgumentError
+from .._core.outcomes import UNKNOWN_TO_ALL
 from .._core.records import Attempt, JobRecord, Progress, WorkerRecord
 from .._stores import entries
 from .._stores.entries import AttemptEntry, Detail, Head, bucket_in
@@ -50,6 +51,12 @@ def is_purged(stored: Stored) -> bool:
 
 def is_cancelled_by_hand(stored: Stored) -> bool:
     return bucket_in(stored.bucket).status == "cancelled" and not is_purged(stored)
+
+
+def was_unknown(stored: Stored) -> bool:
+    """Whether it was dead-lettered unread, after waiting for a newer worker."""
+    has_failed = bucket_in(stored.bucket).status == "failed"
+    return has_failed and (detail_in(stored).error or "").endswith(UNKNOWN_TO_ALL)
 
 
 def open_attempt(stored: Stored) -> Attempt | None:

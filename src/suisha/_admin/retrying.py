@@ -22,7 +22,7 @@ from .claims import Claims, Ending, to_its_end
 from .dead_letters.actions import DeadLetters
 from .dead_letters.letters import Filter
 from .dead_letters.removing import Redrive, Sweep
-from .decoding import detail_in, head_in, is_cancelled_by_hand, record
+from .decoding import detail_in, head_in, is_cancelled_by_hand, record, was_unknown
 from .records import Records
 from .setup import Setup
 from .workflows import Workflows
@@ -61,6 +61,10 @@ class _Retrial:
         self._stopped_groups: set[str | None] = set()
 
     async def run(self, jobs: dict[str, Stored]) -> dict[str, str]:
+        # Only its letter tells when such a job is due, and a workflow has not heard of its death.
+        if unread := {id: stored for id, stored in jobs.items() if was_unknown(stored)}:
+            await self._from_dead_letters(unread)
+            jobs = {id: jobs[id] for id in jobs if id not in unread or self._refusals.pop(id, "")}
         heads = {id: head_in(stored) for id, stored in jobs.items()}
         if flows := {id: jobs[id] for id, h in heads.items() if h.is_workflow or h.parent}:
             await self._through_workflows(flows)

@@ -24,7 +24,7 @@ from .._workflows.backend import backend_of
 from .._workflows.history import is_name
 from .._workflows.state import MAX_NAME
 from .._workflows.values import Signal, checked_size
-from .decoding import head_in
+from .decoding import head_in, was_unknown
 from .records import Records, has_finished
 
 T = TypeVar("T")
@@ -34,7 +34,10 @@ _PATIENCE = 5
 
 
 class Workflows(Records):
-    """Lives on the I/O thread. Until its first run, a workflow has only a record, as any job."""
+    """Lives on the I/O thread. Until its first run, a workflow has only a record, as any job.
+
+    One that no worker could read has not ended, since a redrive starts it.
+    """
 
     def __init__(self, services: Services) -> None:
         assert services.storage
@@ -56,9 +59,8 @@ class Workflows(Records):
 
     async def cancel(self, id: str, queue: str = "", name: str = "") -> bool:
         stored, view = await self.read(id), await reading.view(self._ports, id)
-        if (not view and stored and has_finished(stored)) or not await events.cancel(
-            self._ports, id
-        ):
+        has_ended = not view and stored and has_finished(stored) and not was_unknown(stored)
+        if has_ended or not await events.cancel(self._ports, id):
             return False
         queue, name = (view.state.queue, view.state.name) if view else (queue, name)
         await self._record_cancellation(id, stored, queue, name)
@@ -71,7 +73,8 @@ class Workflows(Records):
         header = (await self._ports.read(Query(id))).header
         if not (header and header.state):
             stored = await self.read(id)
-            if stored and (status := bucket_in(stored.bucket).status) in FINISHED:
+            status = stored and not was_unknown(stored) and bucket_in(stored.bucket).status
+            if status in FINISHED:
                 raise SuishaError(f'Signal "{name}" was not sent, since {id} has ended: {status}.')
             if not header and (head_in(stored).is_workflow if stored else is_expected):
                 await events.expect(self._ports, id)

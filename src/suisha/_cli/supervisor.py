@@ -22,6 +22,7 @@ import msgspec
 
 from .._telemetry.logs import span
 from .._telemetry.vitals import Vitals
+from .._worker.modes.signals import ECHO
 from .health import Fleet
 
 log = logging.getLogger("suisha")
@@ -29,7 +30,6 @@ log = logging.getLogger("suisha")
 _LOOK_EVERY = 0.1
 _LONGEST_PAUSE = 30
 _HEALTHY_AFTER = 30
-_ECHO = 0.1
 _TIME_TO_REPORT = 1
 
 
@@ -175,7 +175,7 @@ class Supervisor:
         for child in self._children:
             child.ask_to_stop()
         while self._children and time.monotonic() < deadline:
-            if self._signals and self._signals[-1] > self._signals[0] + _ECHO:
+            if self._signals and self._signals[-1] > self._signals[0] + ECHO:
                 self._status = 130
                 return
             self._look()

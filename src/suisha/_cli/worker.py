@@ -19,6 +19,7 @@ from .._telemetry import formats
 from .._telemetry.vitals import Monitor
 from .._transport.sdk import Sdk
 from .._worker.execution import memory
+from .._worker.shutdown import GRACE
 from . import celery_flags, health, loading, stopping, supervised, working
 from .ecs_agent import Agent
 from .health import Fleet
@@ -29,7 +30,6 @@ from .supervisor import Supervisor
 log = logging.getLogger("suisha")
 
 _YOUNG_OBJECTS = 10_000
-_GRACE = 25
 _GRACE_FOR_TASKS = 12 * 3600
 """Celery lets a running task finish, and one without `acks_late` would not run again."""
 
@@ -107,7 +107,7 @@ def worker(
         formats.show_logs()
         command = [sys.executable, "-m", "suisha", *sys.argv[1:]]
         supervisor = Supervisor(
-            command, processes, max(_GRACE if grace is None else grace, 2), reloads=reload
+            command, processes, max(GRACE if grace is None else grace, 2), reloads=reload
         )
         if health_port:
             health.serve(health_host, health_port, lambda: supervisor.fleet)
@@ -128,7 +128,7 @@ def worker(
     size = working.configure(loaded, names, concurrency, pool, loglevel, beat, max_tasks_per_child)
     for note in ctx.meta["notes"]:
         log.warning("%s", note)
-    usual = _GRACE_FOR_TASKS if loaded._wiring.given.peer else _GRACE
+    usual = _GRACE_FOR_TASKS if loaded._wiring.given.peer else GRACE
     monitor.grace = usual if grace is None else grace
     running = loaded.worker(queues=names, concurrency=size, grace=monitor.grace)
     running._shutdown.outlasts_sigterm = bool(loaded._wiring.given.peer)
@@ -145,7 +145,7 @@ def worker(
     running.run()
     if callable(report):
         report()
-    stopping.exit_by(min(running._shutdown.deadline or 0, time.monotonic() + (grace or _GRACE)))
+    stopping.exit_by(min(running._shutdown.deadline or 0, time.monotonic() + (grace or GRACE)))
 
 
 def _collect_less_often() -> None:

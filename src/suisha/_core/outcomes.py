@@ -58,13 +58,13 @@ REDUNDANT = Outcome(Kind.DUPLICATE, reason="Another message does its work.")
 """The message is deleted, and nothing is reported."""
 CANCELLED = Outcome(Kind.CANCELLED)
 EXPIRED = Outcome(Kind.CANCELLED, reason="It expired before it could run.")
-PARKED = Outcome(Kind.WAIT)
-"""The message waits inside the worker, so this outcome never reaches a settler."""
 
 Verdict = Outcome | BaseException
 """How a run ended, or what was said of one message: an outcome, or an error that leads to one."""
 
 DEPLOY_PATIENCE = 3600
+UNKNOWN_TO_ALL = "No worker knew it for an hour."
+"""In every release, this ends the error of a job that died of waiting for a newer worker."""
 OUTAGE_WAIT = 10
 SUSPECT_AFTER = 3
 """With more than this many receives beyond `attempts`, a message may be killing its workers."""
@@ -131,7 +131,7 @@ def after_unknown(error: BaseException, waited: float) -> Outcome:
     It is tried again soon at first, since most deploys are short, and then once a minute.
     """
     if waited >= DEPLOY_PATIENCE:
-        return Outcome(Kind.DEAD, 0, f"{describe(error)} No worker knew it for an hour.", error)
+        return Outcome(Kind.DEAD, 0, f"{describe(error)} {UNKNOWN_TO_ALL}", error)
     delay = min(max(waited / 4, 5), 60)
     return Outcome(Kind.UNKNOWN, delay, describe(error), error, cause=("unknown", ""))
 

@@ -8,17 +8,15 @@ from .._core import io
 from .._core.errors import SuishaError
 from .._worker.modes import signals
 from .._worker.services import Services
-from .._worker.shutdown import TICK, Shutdown
+from .._worker.shutdown import GRACE, TICK, Shutdown
 from .outbox import Outbox
 
 log = logging.getLogger("suisha")
 
-_GRACE = 25
-
 
 def relay(outbox: Outbox, services: Services, *, once: bool) -> int:
     """Blocks until a signal, or with `once` until no row is ready. Returns how many it sent."""
-    shutdown, relays = Shutdown(_GRACE), [outbox.relay(each) for each in outbox.sources]
+    shutdown, relays = Shutdown(GRACE), [outbox.relay(each) for each in outbox.sources]
 
     async def serve() -> None:
         reporting = asyncio.ensure_future(outbox.serve(services, shutdown))

@@ -57,7 +57,8 @@ class Producer:
         if size > most and self._sender.payloads and may_stow:
             most = sqs.MAX_PAYLOAD - _ROOM_TO_GROW
         if size > most:
-            other_way = "." if self._sender.payloads else ", or set large_payloads."
+            could_stow = may_stow and not self._sender.payloads
+            other_way = ", or set large_payloads." if could_stow else "."
             other_way = f". {_NEVER_THROUGH_S3}" if submission.is_remote else other_way
             raise EnqueueError(
                 f"{submission} is {size:,} bytes and the limit is {most:,}, so it was not sent. "

@@ -10,7 +10,7 @@ from msgspec import Meta, Raw, Struct
 from msgspec.structs import asdict
 
 from .._core.errors import ArgumentError
-from .._core.sqs import Attribute
+from .._core.sqs import TIME_SLACK, Attribute
 from . import text
 
 VERSION = 1
@@ -120,6 +120,11 @@ class Envelope(Struct, gc=False):
         return str(self.extras.error) if self.extras.error else None
 
     @property
+    def is_of_workflow(self) -> bool:
+        """Whether it is a workflow's own message, or that of a job which a workflow has started."""
+        return bool(self.extras.parent) or WORKFLOW in self.extras.needs
+
+    @property
     def lineage(self) -> str:
         """What all the copies of this message share, and no other message has."""
         return self.id
@@ -191,6 +196,12 @@ def rewrite(body: str, now: float, keys: Mapping[str, object], **extras: object)
     old_extras = msgspec.json.decode(old.get("suisha", b"null"), type=dict[str, Raw] | None)
     changed = _changed(old_extras or {}, **extras)
     return text.dump({**old, **keys, "updated_at": moment(now), "suisha": changed})
+
+
+def afresh(job: Envelope, now: float) -> dict[str, None]:
+    """Return the extras to remove from a job that starts over. It never becomes due any sooner."""
+    is_early = job.extras.due and job.extras.due.timestamp() > now + TIME_SLACK
+    return dict.fromkeys(["waiting_since", "limited_since", "expires", *["due"] * (not is_early)])
 
 
 def created_at(body: str) -> datetime | None:

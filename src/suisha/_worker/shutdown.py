@@ -14,6 +14,8 @@ from .._core.errors import ConfigError
 TICK = 0.1
 """Seconds between an engine's looks at its leases, its waiting messages and its deadline."""
 _FLUSH_TIME = 2
+GRACE = 25
+"""The default, which is below the 30 seconds that ECS and Kubernetes allow."""
 _LONGEST_MARGIN = 60
 _RETURN_TIME = 0.25
 """Seconds that are kept back from a budget, so that there is time to return to the caller."""

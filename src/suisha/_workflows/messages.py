@@ -30,7 +30,7 @@ def generation_of(parent: Parent) -> int:
 def wake_body(job: Envelope, body: str, now: float, generation: int) -> str:
     """Returns the workflow's own message, less what only described its last trip."""
     needs = list(dict.fromkeys([WORKFLOW, *job.extras.needs]))
-    cleared = dict.fromkeys(("due", "error", "waiting_since", "limited_since", "expires"))
+    cleared = envelope.afresh(job, now) | {"due": None, "error": None}
     keys = {"status": "queued", "retry_count": 0}
     return job.rewritten(
         body, now, keys, v=WITH_NEEDS, needs=needs, wake=True, generation=generation, **cleared

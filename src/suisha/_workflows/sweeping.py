@@ -4,6 +4,7 @@ import logging
 from collections.abc import Sequence
 
 from .._core.errors import BrokerError
+from .._core.outcomes import UNKNOWN_TO_ALL
 from .._stores.workflows import Arrival, Change, Header, Query
 from .._wire.envelope import Parent, Round
 from . import decisions, messages, rounds, state, waking
@@ -83,14 +84,14 @@ async def _look_for(
     id, doubts, key = messages.child_id(parent), state.doubts(parent.round), str(parent.slot)
     if child.is_workflow and (own := (await ports.read(Query(id))).header) and own.is_open:
         return False
+    is_unread = False
+    if seen and _has_ended_badly(seen, parent):
+        if not (is_unread := seen.error.endswith(UNKNOWN_TO_ALL)):  # As by a purge.
+            return await _give_up(ports, parent, child, seen.error or "It was cancelled.")
+        key = f"{key}:{seen.time}"  # It has never run, so each such death gets another send.
     resent: Sequence[str] = (await ports.read(Query(parent.id, doubts, key=key))).values
     last_sign = max(since, seen.time if seen else 0, *map(float, resent))
-    is_gone = last_sign + _COUNTS_LAG <= gone_before
-    if seen and _has_ended_badly(seen, parent):
-        # A purge has cancelled it, or a worker that could not read it has dead-lettered it.
-        if seen.status == "cancelled" or (resent and seen.time > float(resent[0])):
-            return await _give_up(ports, parent, child, seen.error or "It was cancelled.")
-        is_gone |= not resent
+    is_gone = (is_unread and not resent) or last_sign + _COUNTS_LAG <= gone_before
     if not is_gone or await _is_filled(ports, parent):
         return False
     if resent:

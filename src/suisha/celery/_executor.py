@@ -38,7 +38,6 @@ from ._tracing import Ending, Order
 
 log = logging.getLogger("celery.worker.strategy")
 
-_EXPIRED = Outcome(Kind.CANCELLED, reason="It expired before it could start.")
 _LONG_AGO = datetime.fromtimestamp(0, UTC)
 
 
@@ -101,7 +100,7 @@ class Executor:
         now = self._now()
         if request.expires and request.expires.timestamp() <= now:
             request.expires = _LONG_AGO  # Celery reads the real clock, and a harness has its own.
-            return _revoke(request, _EXPIRED)
+            return _revoke(request, outcomes.EXPIRED)
         if call.foreign and call.foreign.is_cancelled:
             return _revoke(request, CANCELLED)
         if request.eta and (wait := request.eta.timestamp() - now) > TIME_SLACK:
@@ -158,7 +157,7 @@ class _Run:
         except PoolBroken:
             raise
         except celery.exceptions.TaskRevokedError:
-            return _EXPIRED
+            return outcomes.EXPIRED
         except Exception as fault:
             log.exception("Task %s[%s] could not be started or concluded.", held.name, held.id)
             if not self.context or (acks_late and self.ending.error):

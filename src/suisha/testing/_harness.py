@@ -24,12 +24,10 @@ from .._wire.values.providers import Overrides
 from .._worker.execution.lifespan import Host
 from .._worker.modes.lifecycle import Lifecycle
 from .._worker.reporting.reporter import Report
-from .._worker.shutdown import Shutdown
+from .._worker.shutdown import GRACE, Shutdown
 from ._engine import Chaos, Orders, StepEngine
 from ._overrides import checked_overrides, overriding
 from ._sandbox import Sandbox
-
-_GRACE = 25
 
 
 class _Task(Protocol):
@@ -206,7 +204,7 @@ class Harness:
     def _lifecycle(
         self, raises: bool, max_messages: int | None, delayed: bool, threads: Threads | None
     ) -> tuple[Lifecycle, Shutdown, Callable[[], Report]]:
-        sandbox, shutdown = self._sandbox, Shutdown(_GRACE)
+        sandbox, shutdown = self._sandbox, Shutdown(GRACE)
         plan, services = sandbox.plan(), sandbox.wiring.services
         orders = Orders(
             queues=sandbox.queues_to_work_on,

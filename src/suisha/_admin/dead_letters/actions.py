@@ -21,7 +21,7 @@ from ..._worker.inflight import InFlight
 from ..._worker.queue import copies
 from ..claims import turn_at
 from ..setup import Setup
-from . import letters
+from . import files, letters, reviving
 from .letters import DeadLetter, DeadListing, Filter, Where
 from .removing import Deletion, Redrive, superseded
 from .scan import MOST_HELD, Scan, scanning
@@ -189,7 +189,7 @@ class DeadLetters:
         lines: list[str] = []
 
         async def keep(batch: Sequence[Delivery]) -> None:
-            lines.extend(map(letters.to_line, batch))
+            lines.extend(map(files.to_line, batch))
 
         return lines, await self._look(MOST_HELD, wanted, keep)
 
@@ -197,7 +197,7 @@ class DeadLetters:
         """`write` may block, as on a full pipe, so it is kept off the thread that renews leases."""
 
         async def show(batch: Sequence[Delivery]) -> None:
-            await io.offload(lambda: [write(letters.to_line(delivery)) for delivery in batch])
+            await io.offload(lambda: [write(files.to_line(delivery)) for delivery in batch])
 
         return io.run(self._look(MOST_HELD, self._filter(where), show))
 
@@ -218,7 +218,7 @@ class DeadLetters:
         now = self._services.clock.now()
 
         def submission_of(line: str) -> Submission:
-            message = letters.not_superseded(letters.from_line(line, target), retried, now)
+            message = reviving.not_superseded(files.from_line(line, target), retried, now)
             noted = copies.with_source(message, self._queue.address, target)
             return Submission(sqs.name_in(target), target, noted)
 

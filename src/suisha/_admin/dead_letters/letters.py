@@ -1,12 +1,10 @@
-"""A dead letter: how it is read, chosen, sent back, and written to a file."""
+"""A dead letter: how it is read, chosen, grouped and shown."""
 
-import base64
 import contextlib
-import os
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from datetime import datetime
-from typing import Any, TypedDict
+from typing import TypedDict
 
 import msgspec
 from msgspec import Struct
@@ -16,20 +14,18 @@ from ..._core.checks import Duration
 from ..._core.errors import ArgumentError, ConfigError
 from ..._core.message import AttributeValue
 from ..._core.specs import Plan
-from ..._core.sqs import Attribute, Delivery, Outgoing
+from ..._core.sqs import Delivery, Outgoing
 from ..._stores import entries
 from ..._stores.statistics import kinds
-from ..._wire import attributes, envelope, kombu, redaction, text
+from ..._wire import attributes, envelope, kombu, redaction
 from ..._wire.content import unwrap
 from ..._wire.encryption import Keyring, is_token
 from ..._wire.envelope import Envelope
-from ..._wire.values import bodies
 from ..._worker.queue.copies import REASON_ATTRIBUTE, SOURCE_ATTRIBUTE
 from ..._worker.queue.router import consumer_for
 
 NO_REASON = "No reason is recorded: SQS's redrive policy moved it, or there was no room for one."
 _ENCRYPTED = "The reason is encrypted with a key that this process does not have."
-_MOST_RETRIES = 1000
 _MOST_SHOWN = 2500
 
 
@@ -143,21 +139,10 @@ def job_in(delivery: Delivery | Outgoing) -> Envelope | None:
     return kombu.read(body)
 
 
-def _is_as_it_ran(job: Envelope) -> bool:
-    """A worker gives a job's dead letter a fresh start. It leaves a Celery task whole, and so does
-    SQS with whatever it moves, and an old worker with a job that it cannot read.
-
-    A workflow or its job that was only waiting for a newer worker has not failed. A new generation
-    would ask for a retry, so it goes back in the generation that it has.
-    """
-    if job.extras.waiting_since and job.extras.v <= envelope.WITH_NEEDS:
-        return not (job.extras.parent or envelope.WORKFLOW in job.extras.needs)
-    return job.is_foreign or bool(job.retry_count)
-
-
-def next_generation(job: Envelope) -> int:
-    """The generation that a dead letter's job has once it is redriven."""
-    return job.extras.generation + _is_as_it_ran(job)
+def is_left_whole(job: Envelope) -> bool:
+    """A worker gives a job's dead letter a fresh start. It leaves whole a Celery task and a job
+    that it cannot read, and so does SQS with whatever it moves."""
+    return bool(job.is_foreign or job.retry_count or job.extras.waiting_since)
 
 
 def source_of(delivery: Delivery) -> str | None:
@@ -177,8 +162,7 @@ def letter_of(delivery: Delivery) -> DeadLetter:
     job, plain = job_in(delivery), attributes.decode(delivery.attributes)
     reason = plain.pop(REASON_ATTRIBUTE, None)
     plain.pop(SOURCE_ATTRIBUTE, None)
-    # In a letter that was left whole, the error is only that of its last retry.
-    if job and not (_is_as_it_ran(job) or job.extras.waiting_since):
+    if job and not is_left_whole(job):  # Otherwise the error is only that of its last retry.
         reason = _ENCRYPTED if is_token(job.extras.error) else job.extras.error or reason
     return DeadLetter(
         id=job.id if job else delivery.id,
@@ -257,79 +241,3 @@ def grouped(letters: Iterable[DeadLetter]) -> list[DeadGroup]:
         )
         for newest, *rest in by_kind(letters)
     ]
-
-
-def revived(delivery: Delivery, address: str, now: float) -> Outgoing:
-    """Builds the message to redrive. If the letter was left whole, it gets its fresh start here.
-
-    A job that has never run keeps its due time.
-    """
-    job, body = job_in(delivery), delivery.body
-    is_stale = job and (_is_as_it_ran(job) or job.extras.expires or job.extras.waiting_since)
-    if job and is_stale and job.extras.v <= envelope.WITH_NEEDS:
-        keys, inner = {"status": "queued", "retry_count": 0}, unwrap(body, delivery.attributes).body
-        cleared = dict.fromkeys(["expires", "waiting_since", *["due"] * bool(job.retry_count)])
-        body = job.rewritten(inner, now, keys, generation=next_generation(job), **cleared)
-    notes = (REASON_ATTRIBUTE, SOURCE_ATTRIBUTE)
-    kept = {name: each for name, each in delivery.attributes.items() if name not in notes}
-    dedup = f"redrive-{delivery.id}" if sqs.is_fifo(address) else None
-    trace_header = delivery.trace_header_for_copy
-    return Outgoing(body, kept, group=delivery.group, dedup=dedup, trace_header=trace_header)
-
-
-def not_superseded(message: Outgoing, superseded: Mapping[str, int] | None, now: float) -> Outgoing:
-    """Moves an imported job past each of its generations that a retry by hand has superseded.
-
-    `superseded` has the highest such generation by job id. It is None if the store is down, and the
-    job is then moved further than retries by hand would have taken it.
-    """
-    if not (job := job_in(message)) or job.extras.v > envelope.WITH_NEEDS:
-        return message
-    own = job.extras.generation
-    highest = own + _MOST_RETRIES if superseded is None else superseded.get(job.lineage, -1)
-    if own > highest:
-        return message
-    inner = unwrap(message.body, message.attributes).body
-    body = job.rewritten(inner, now, {}, generation=highest + 1)
-    return msgspec.structs.replace(message, body=body)
-
-
-class _FiledAttribute(Struct):
-    type: str
-    value: str
-
-
-class _Filed(Struct):
-    body: str
-    attributes: dict[str, _FiledAttribute] = {}
-    group: str | None = None
-
-
-def to_line(delivery: Delivery) -> str:
-    """Formats a dead letter for export, as docs/formats.md specifies."""
-    letter = letter_of(delivery)
-    typed = {name: {"type": a.type, "value": a.value} for name, a in delivery.attributes.items()}
-    fields: dict[str, Any] = {**msgspec.structs.asdict(letter), "attributes": typed}
-    del fields["consumer"]
-    if letter.arguments is None:
-        del fields["arguments"]
-    return text.dump(fields)
-
-
-def from_line(line: str, address: str) -> Outgoing:
-    filed = msgspec.json.decode(text.checked(line), type=_Filed)
-    typed = {
-        name: Attribute(
-            a.type,
-            base64.b64decode(a.value, validate=True) if a.type.startswith("Binary") else a.value,
-        )
-        for name, a in filed.attributes.items()
-    }
-    attributes.encode({name: each.value for name, each in typed.items()})
-    message = Outgoing(bodies.write(filed.body), typed, group=filed.group)
-    if filed.group is not None or sqs.is_fifo(address):
-        checks.sqs_id("group", filed.group or "")
-    if message.size > sqs.MAX_BYTES:
-        raise ArgumentError(f"The message is over {sqs.MAX_BYTES:,} bytes.")
-    message.dedup = os.urandom(16).hex() if sqs.is_fifo(address) else None
-    return message

@@ -17,7 +17,7 @@ from ..._worker.services import Services
 from ..claims import Claims, Ending, to_its_end
 from ..decoding import is_cancelled_by_hand
 from ..workflows import Workflows
-from . import letters
+from . import letters, reviving
 from .scan import Scan
 
 
@@ -28,7 +28,7 @@ async def superseded(storage: Storage | None, part: Sequence[InFlight]) -> set[I
     """
     if storage:
         jobs = [(held, letters.job_in(held.delivery)) for held in part]
-        asked = {h: f"{SUPERSEDED}{letters.next_generation(j)}:{j.lineage}" for h, j in jobs if j}
+        asked = {h: f"{SUPERSEDED}{reviving.next_generation(j)}:{j.lineage}" for h, j in jobs if j}
         with contextlib.suppress(StoreError):
             if asked:
                 posted = await storage.coordination.ask(
@@ -159,19 +159,19 @@ class Redrive(Deletion):
         is_to_send = True
         try:
             if job and job.extras.needs and services.storage:
-                is_to_send = await Workflows(services).redrive(job, letters.next_generation(job))
+                is_to_send = await Workflows(services).redrive(job, reviving.next_generation(job))
         except StoreError:  # The worker that receives it makes the same checks.
             pass
         except SuishaError as refusal:
             log.warning("The dead letter of %s is not redriven. %s", job and job.id, refusal)
             return refusal
         if is_to_send:
-            message = letters.revived(held.delivery, queue.address, services.clock.now())
+            message = reviving.revived(held.delivery, queue.address, services.clock.now())
             result = await services.sender.send(queue.address, message)
             if isinstance(result, BrokerError):
                 return result
         if services.storage and job:
-            generation = letters.next_generation(job)
+            generation = reviving.next_generation(job)
             services.storage.requeued(job.id, generation, queue.name, job.type)
             sent.add(Ending(job.id, generation - 1))
         return None
@@ -179,4 +179,4 @@ class Redrive(Deletion):
 
 def _ending_of(held: InFlight) -> Ending | None:
     job = letters.job_in(held.delivery)
-    return Ending(job.id, letters.next_generation(job) - 1) if job else None
+    return Ending(job.id, reviving.next_generation(job) - 1) if job else None

@@ -14,11 +14,10 @@ from ..execution.lifespan import Host
 from ..queue.receiver import SHORT_WAIT
 from ..reporting.reporter import Reason, Report
 from ..services import Services
-from ..shutdown import Budget, Shutdown
+from ..shutdown import GRACE, Budget, Shutdown
 from .handler_engine import HandlerEngine
 from .lifecycle import Lifecycle
 
-_GRACE = 25
 """The seconds that a drain has to shut down when a signal stops it, as a worker has."""
 
 
@@ -98,7 +97,7 @@ class Drain:
         quota = None if max_messages is None else checks.count("max_messages", max_messages)
         seconds = checks.seconds("budget", budget, least=0.1)
         margin = None if margin is None else checks.seconds("margin", margin)
-        self.shutdown = shutdown = Budget(seconds, margin, _GRACE)
+        self.shutdown = shutdown = Budget(seconds, margin, GRACE)
         self._engine: DrainEngine | None = None
         plan, services = prepare()
 

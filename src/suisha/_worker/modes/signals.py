@@ -16,7 +16,7 @@ from ..shutdown import Shutdown
 
 log = logging.getLogger("suisha")
 
-_ECHO = 0.1
+ECHO = 0.1
 """A signal to a process group often arrives twice, because the parent passes it on as well. A
 second one within this many seconds is ignored."""
 _LOOK_EVERY = 0.1
@@ -60,7 +60,7 @@ def _catching(on_first: Callable[[int], None], outlasts_sigterm: bool) -> Iterat
             on_first(number)
         elif outlasts_sigterm and number == signal.SIGTERM:
             return
-        elif time.monotonic() > first_at + _ECHO:
+        elif time.monotonic() > first_at + ECHO:
             os._exit(128 + number)
 
     on_main = threading.current_thread() is threading.main_thread()

@@ -56,13 +56,9 @@ def dead_letter(
     """Returns the forms of a dead letter. The last is the message as it came, which fits wherever
     the original did."""
     plain = _unchanged(held)
-    if held.job and not held.job.is_foreign and held.job.extras.v <= envelope.WITH_NEEDS:
+    if held.job and not _stays_whole(held, held.job):
         keys = {"status": "queued", "retry_count": 0}
-        # One that no worker could read may not be due yet, and a redrive must not make it early.
-        is_early = (due := held.job.extras.due) and due.timestamp() > now + sqs.TIME_SLACK
-        cleared = dict.fromkeys(["waiting_since", "limited_since", "expires"])
-        cleared |= {} if is_early else {"due": None}
-        extras = {"generation": held.job.extras.generation + 1, **cleared}
+        extras = {"generation": held.job.extras.generation + 1, **envelope.afresh(held.job, now)}
         job = with_source(_bare_job(held), source, target)
         return [*_forms(held.job, job, now, keys, outcome, **extras), plain]
     reason = one_line(outcome.reason, _REASON_LENGTH)
@@ -82,6 +78,13 @@ def with_source(message: Outgoing, source: str, target: str) -> Outgoing:
     if sqs.is_named_after(target, source) and SOURCE_ATTRIBUTE not in message.attributes:
         return message
     return _noted(message, SOURCE_ATTRIBUTE, name)
+
+
+def _stays_whole(held: InFlight, job: Envelope) -> bool:
+    """A workflow's state has not heard of a message that this worker could not read. So that keeps
+    its generation, since the next one would ask for a retry."""
+    is_unread = job.is_of_workflow and job.extras.waiting_since and not held.features
+    return bool(is_unread) or job.is_foreign or job.extras.v > envelope.WITH_NEEDS
 
 
 def _noted(message: Outgoing, name: str, note: str) -> Outgoing:
