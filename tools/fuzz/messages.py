@@ -41,17 +41,20 @@ _ORDER_JSON = {"id": str(_ORDER.id), "total": "1.5", "placed": _NOW, "tags": {"a
 
 
 def _through(
-    app: App, queue: str, samples: Callable[[Harness], list[str]], clear: re.Pattern[str] = _CLEAR
+    app: App, queue: str, samples: Callable[[Harness], list[str]]
 ) -> Callable[[Damage], bool]:
     def feed(damage: Damage) -> bool:
         with harness(app) as h:
             body = FORBIDDEN_CHARACTER.sub("", damage.to(samples(h)))
             io.run(app._wiring.services.broker.purge(app._wiring.address(queue)))
             app.queue(queue).send(body or " ")
-            h.run(raises=False, delayed=False, max_messages=50)
+            report = h.run(raises=False, delayed=False, max_messages=50)
             for letter in (dead := h.dead()):
-                assert clear.match(letter.error), letter.error
+                assert _CLEAR.match(letter.error), letter.error
             app.admin.jobs()  # Its record can be read.
+            # Only a job with a feature, or a task, can be dropped for having expired or ended.
+            may_drop = '"needs"' in body or queue == "celery"
+            assert may_drop or report.success or dead or h.sent(queue), "It has vanished."
             return not dead
 
     return feed
@@ -69,9 +72,10 @@ def jobs() -> Iterator[Target]:
 
     job, workflow = app.job(redact=["note"])(ship), app.workflow(fulfil)
     secret = keyed.job(ship)
-    with harness(keyed) as h:
+
+    def encrypted(h: Harness) -> list[str]:
         secret.enqueue(_ORDER)
-        [encrypted] = h.sent("default")
+        return [each.body for each in h.sent("default")]
 
     def samples(h: Harness) -> list[str]:
         """The originals leave in the store what the damaged copy refers to."""
@@ -86,9 +90,10 @@ def jobs() -> Iterator[Target]:
         unset = "due", "headers", "waiting_since", "trace", "tick", "error", "limited_since"
         every_key["suisha"] |= dict.fromkeys(unset)
         every_key["suisha"] |= {"generation": 0, "expires": "2100-01-01T00:00:00Z", "needs": []}
-        return [*bodies, json.dumps(every_key), encrypted.body]
+        return [*bodies, json.dumps(every_key)]
 
-    yield Target(TO_JSON, _through(app, "default", samples))
+    plainly, secretly = _through(app, "default", samples), _through(keyed, "default", encrypted)
+    yield Target(TO_JSON, lambda damage: (plainly if damage.sample % 5 else secretly)(damage))
 
 
 @contextlib.contextmanager
@@ -110,8 +115,7 @@ def celery_tasks() -> Iterator[Target]:
         tasks.amqp.send_task_message(None, "add", message, queue="celery")
         return [each.body for each in h.sent("celery")]
 
-    # A task that Celery has begun to run fails with whatever error Celery meets.
-    yield Target(TO_JSON, _through(app, "celery", samples, re.compile(r"\w+(: |$)")))
+    yield Target(TO_JSON, _through(app, "celery", samples))
 
 
 @contextlib.contextmanager

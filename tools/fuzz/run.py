@@ -7,6 +7,7 @@ import math
 import multiprocessing
 import os
 import resource
+import signal
 import time
 import traceback
 from concurrent.futures import ProcessPoolExecutor
@@ -23,6 +24,7 @@ TARGETS = {
 MOST_MEMORY = 2**30
 MOST_SECONDS = 2
 """Of CPU, for one input. Only a run that is given its length in seconds is held to this."""
+_HUNG = 100
 _ROUND = 150
 
 
@@ -55,7 +57,12 @@ def _confine() -> None:
         NO_PROXY="*",
     )
     resource.setrlimit(resource.RLIMIT_DATA, (MOST_MEMORY, MOST_MEMORY))
+    signal.signal(signal.SIGALRM, _give_up)
     logging.basicConfig(filename=os.devnull)  # Each line is still formatted.
+
+
+def _give_up(*_: object) -> None:
+    raise TimeoutError(f"It has hung for {_HUNG} s.")
 
 
 def _fuzz(name: str, seed: int, seconds: float) -> Tally:
@@ -64,6 +71,7 @@ def _fuzz(name: str, seed: int, seconds: float) -> Tally:
 
         def attempt(given: object) -> None:
             began = time.process_time()
+            signal.alarm(_HUNG)
             try:
                 tally.values += target.feed(given)
                 took = time.process_time() - began
@@ -74,6 +82,7 @@ def _fuzz(name: str, seed: int, seconds: float) -> Tally:
                 trace = "".join(traceback.format_exception(error, limit=-6))
                 report = f"\nWith {given!r:.600}:\n{trace[-3000:]}"
                 tally.failures[place] = min(report, tally.failures.get(place, report), key=len)
+            signal.alarm(0)
             tally.inputs += 1
 
         deadline = time.monotonic() + seconds

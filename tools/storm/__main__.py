@@ -5,17 +5,30 @@ import sys
 import tempfile
 from pathlib import Path
 
+from .audit import Verdict
 from .campaign import Campaign
 
-_LOSSES = {"lost", "steps_forgotten", "not_followed"}
+_LEAST = {"confirmed, in all": 500_000, "workflows": 10_000}
+"""For each of the two stores."""
 
 
 def campaigns(store: str, seed: int) -> list[Campaign]:
     """In the second, the store does not wait for its replica, and the audit must find the loss."""
     return [
-        Campaign(store, 540_000, 420, seed),
-        Campaign(store, 30_000, 30, seed, careful=False, patience=20),
+        Campaign(store, 540_000, 400, seed),
+        Campaign(store, 20_000, 25, seed, careful=False, patience=75),
     ]
+
+
+def objections(campaign: Campaign, verdict: Verdict) -> dict[str, object]:
+    figures, faults = verdict
+    if not campaign.careful:
+        has_lost = "steps_forgotten" in faults or ("lost" in faults and "stuck" not in faults)
+        return {} if has_lost else {"the loss was not found": list(faults)}
+    least = _LEAST | {"dead letters after the rollback": 1} if campaign.store == "redis" else _LEAST
+    too_few = {name: figures[name] for name in least if figures[name] < least[name]}
+    unwatched = {} if "store megabytes" in figures else {"growth": "too few samples"}
+    return too_few | unwatched | {kind: found[:5] for kind, found in faults.items()}
 
 
 def main(seed: str = "1", *stores: str) -> int:
@@ -23,15 +36,15 @@ def main(seed: str = "1", *stores: str) -> int:
     for store in stores or ("redis", "postgresql"):
         for campaign in campaigns(store, int(seed)):
             folder = Path(tempfile.mkdtemp(prefix="suisha-storm-"))
-            figures, faults = campaign.run(folder)
+            figures, faults = verdict = campaign.run(folder)
             print(f"\n|  | {store}{', not waiting for its replica' * (not campaign.careful)} |")
             print("| --- | --- |")
             for name, value in (figures | {k: len(v) for k, v in faults.items()}).items():
                 shown = value if isinstance(value, str) else f"{value:,}"
                 print(f"| {name} | {shown} |", flush=True)
-            if faults if campaign.careful else _LOSSES.isdisjoint(faults):
-                status, examples = 1, {kind: found[:5] for kind, found in faults.items()}
-                print(f"It found {examples or 'no fault'}. See {folder}", flush=True)
+            if wrong := objections(campaign, verdict):
+                status = 1
+                print(f"It went wrong: {wrong}. See {folder}", flush=True)
             else:
                 shutil.rmtree(folder)
     return status

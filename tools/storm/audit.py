@@ -45,6 +45,8 @@ def judge(evidence: Evidence) -> Verdict:
     ticking = {tick.number for tick in ticks if tick.due > evidence.calm_since}
     faults = basics.faults(calm=False) | {
         "steps_forgotten": _forgotten(by_what["saw"]),
+        "undone": [note.number for note in by_what["undone"]],
+        "given_up": _given_up(by_what["confirmed"], by_what["succeeded"], evidence.dead),
         "not_followed": _not_followed(by_what["called"], by_what["reindexed"]),
         "over_limit": list(_over_limit(notes, evidence)),
         "early_ticks": [tick.number for tick in ticks if tick.time + SKEW < tick.due],
@@ -71,6 +73,12 @@ def _settled(note: Note, committed: Collection[int]) -> Note:
     if note.what != "offered":
         return note
     return note._replace(what="confirmed" if note.number in committed else "refused")
+
+
+def _given_up(sent: Sequence[Note], successes: Sequence[Note], dead: Collection[int]) -> list[int]:
+    """Returns those that ended as dead letters, although they were not written to fail."""
+    unfinished = set(dead) - {note.number for note in successes}
+    return [note.number for note in sent if note.number in unfinished and "doomed" not in note.kind]
 
 
 def _forgotten(sightings: Sequence[Note]) -> list[int]:

@@ -17,8 +17,9 @@ from .deploys import Deploys
 from .faults import Faults
 from .fleet import Fleet
 from .servers import PostgresPair, RedisPair
-from .terms import QUEUES, TICKS
+from .terms import HOLD, QUEUES, TICKS
 
+_MOST_WAITING = 15_000
 _QUIET = 4
 """Seconds for which the queues must be empty before they count as drained."""
 
@@ -50,6 +51,7 @@ class Campaign:
                 "SUISHA_BROKER": "sqs",
                 "SUISHA_STORE": servers["store"].url,
                 "STORM_DATABASE": database.sqlalchemy_url,
+                "STORM_LONGEST_DELAY": str(min(self.seconds / 5, 60)),
             }
             fleet = stack.enter_context(Fleet(folder, variables))
             fleet.operate("prepare")
@@ -57,8 +59,8 @@ class Campaign:
             pause = min(max(self.seconds / 40, 2), 10)
             deploys = Deploys(fleet, lab, release, pause)
             fleet.start_work(self.seed, self.messages, self.seconds, int(time.time()) + 3)
-            with Faults(self.seed, pause, fleet, lab, servers) as faults:
-                samples = _endure(fleet, faults, deploys, servers["store"])
+            with Faults(self.seed, max(self.seconds / 25, 2), fleet, lab, servers) as faults:
+                samples = _endure(fleet, faults, deploys, servers["store"], lab, folder / HOLD)
             fleet.dismiss("operator")
             figures, found = self._settle(folder, fleet, lab, database, faults)
         figures |= dict(sorted(faults.counts.items()))
@@ -99,7 +101,12 @@ class Campaign:
 
 
 def _endure(
-    fleet: Fleet, faults: Faults, deploys: Deploys, store: PostgresPair | RedisPair
+    fleet: Fleet,
+    faults: Faults,
+    deploys: Deploys,
+    store: PostgresPair | RedisPair,
+    lab: Lab,
+    hold: Path,
 ) -> list[growth.Sample]:
     """Returns a sample for about each second since the last deploy."""
     samples, sampled = [], 0.0
@@ -114,7 +121,11 @@ def _endure(
             finally:
                 faults.store_lock.release()
             sampled = time.monotonic()
-        time.sleep(0.05)
+        if sum(lab.ledger(queue)["left"] for queue in QUEUES) > _MOST_WAITING:
+            hold.touch()
+        else:
+            hold.unlink(missing_ok=True)
+        time.sleep(0.2)
     return samples
 
 

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import threading
+import time
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -16,6 +17,7 @@ WORKERS = {"steady worker": 0, "early worker": SKEW, "late worker": -SKEW}
 """How far each one's clock is ahead. Only a deploy ends the first, so that its growth shows."""
 CELERY = {"AWS_ACCESS_KEY_ID": "celery"}
 """sqslab spares this key, since it is not Celery's own code that is on trial."""
+_START = 45
 _KEY = {"SUISHA_ENCRYPT": Fernet.generate_key().decode()}
 PRODUCERS = {
     "producer": ("producer", {}),
@@ -29,6 +31,7 @@ class Fleet(soak.fleet.Fleet):
         super().__init__(folder, variables)
         self.running: dict[str, subprocess.Popen[bytes]] = {}
         self._roles: dict[str, tuple[tuple[object, ...], dict[str, str]]] = {}
+        self._started_at: dict[str, float] = {}
         self._lock = threading.RLock()
 
     @property
@@ -68,15 +71,20 @@ class Fleet(soak.fleet.Fleet):
     def replenish(self) -> None:
         with self._lock:
             for role, process in self.running.items():
-                if role in PRODUCERS and (process.poll() or 0) > 0:
-                    raise RuntimeError(f"The {role} broke. See {self._folder}")
+                if self._has_crashed(role, process):
+                    raise RuntimeError(f"The {role}, {process.pid}, broke. See {self._folder}")
                 if process.poll() is not None and (process.returncode or role not in PRODUCERS):
                     arguments, variables = self._roles[role]
-                    self.running[role] = self.start(*arguments, **variables)
+                    self._keep(role, *arguments, **variables)
+
+    def _has_crashed(self, role: str, process: subprocess.Popen[bytes]) -> bool:
+        """A worker that is refused a permission as it starts is meant to stop."""
+        is_starting = role in WORKERS and time.monotonic() < self._started_at[role] + _START
+        return process.poll() == 1 and not is_starting
 
     def _keep(self, role: str, *arguments: object, **variables: str) -> None:
         with self._lock:
             if role in self.running:
                 self.running[role].terminate()
-            self._roles[role] = arguments, variables
+            self._roles[role], self._started_at[role] = (arguments, variables), time.monotonic()
             self.running[role] = self.start(*arguments, **variables)

@@ -16,6 +16,8 @@ SKEW = 1
 LIMIT = 2
 PATIENCE = 10
 """Seconds, in place of an hour, for which an old worker lets a job wait for a newer one."""
+HOLD = "hold"
+"""While this file exists, the workers are too far behind, and the producers wait."""
 
 
 def tenant_of(number: int) -> int:

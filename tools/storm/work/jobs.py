@@ -50,7 +50,7 @@ def ordered(number: int, kind: str) -> None:
     plain(number, kind)
 
 
-@app.job(queue="limited", limit=Limit(rate="50/s", concurrency=LIMIT, per=tenant_of))
+@app.job(queue="limited", limit=Limit(concurrency=LIMIT, per=tenant_of))
 def limited(number: int) -> None:
     plain(number, "short")
 

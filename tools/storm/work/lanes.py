@@ -3,10 +3,14 @@
 import os
 import random
 import sys
+import threading
 import time
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+import traceback
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import NamedTuple
+
+from ..terms import HOLD
 
 _APART = 10**7
 """Each lane has this many numbers to itself."""
@@ -25,13 +29,29 @@ def run(lanes: Sequence[Lane]) -> None:
     place, seed, messages, seconds, began = map(int, sys.argv[1:])
 
     def follow(position: int, lane: Lane) -> None:
-        first, count = (place * 10 + position) * _APART, int(messages * lane.share)
+        first, count = (place * 100 + position) * _APART, int(messages * lane.share)
         cursor = os.open(f"cursor-{first}", os.O_RDWR | os.O_CREAT)
         for done in range(int(os.read(cursor, 20) or 0), count, lane.size):
             time.sleep(max(began + seconds * done / count - time.time(), 0))
+            while os.path.exists(HOLD):
+                time.sleep(0.2)
             os.pwrite(cursor, b"%20d" % (done + lane.size), 0)
-            numbers = range(first + done, first + done + lane.size)
+            numbers = range(first + done, first + min(done + lane.size, count))
             lane.send(numbers, random.Random(f"{seed} {numbers}"))
 
-    with ThreadPoolExecutor(len(lanes)) as threads:
-        list(threads.map(follow, range(len(lanes)), lanes))
+    side_by_side(partial(follow, *each) for each in enumerate(lanes))
+
+
+def side_by_side(calls: Iterable[Callable[[], None]]) -> None:
+    """An error in any of them ends the process at once, so that the campaign hears of it."""
+
+    def crash(failure: threading.ExceptHookArgs) -> None:
+        traceback.print_exception(failure.exc_value)
+        os._exit(1)
+
+    threading.excepthook = crash
+    threads = [threading.Thread(target=call) for call in calls]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()

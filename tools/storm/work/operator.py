@@ -5,7 +5,7 @@ import random
 import sys
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 from sqlalchemy import text
 
@@ -14,7 +14,7 @@ from suisha import SuishaError
 from suisha._admin.dead_letters import scan
 
 from ..terms import QUEUES, SCHEDULES
-from . import jobs, workflows
+from . import jobs, lanes, workflows
 from .app import app, engine, outbox
 
 _LONGEST = 3600
@@ -40,7 +40,7 @@ def cancel_and_retry() -> None:
         handle = jobs.awaited.using(delay=_chance.choice([0, 2])).enqueue(number, kind)
     time.sleep(_chance.random())
     if handle.cancel():
-        notes.write("cancelled", number, kind=handle.id)
+        notes.write("cancelled", number, kind=handle.id)  # To find it in the logs.
         time.sleep(_chance.random())
         app.admin.retry(handle.id)
     notes.write("confirmed", number, kind="retried")
@@ -73,8 +73,7 @@ def meddle() -> None:
                 action()
 
     rhythm = {cancel_and_retry: 0.1, pause: 8, retry_failures: 4, redrive: 8}
-    with ThreadPoolExecutor(len(rhythm)) as threads:
-        list(threads.map(repeat, rhythm, rhythm.values()))
+    lanes.side_by_side(partial(repeat, *each) for each in rhythm.items())
 
 
 def mend() -> None:

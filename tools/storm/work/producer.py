@@ -4,6 +4,7 @@ import os
 import random
 import time
 from functools import partial
+from uuid import UUID
 
 from sqlalchemy import text
 from sqlalchemy.exc import DBAPIError
@@ -18,6 +19,7 @@ from .app import app, engine
 from .lanes import Lane
 
 _IS_ENCRYPTED = "SUISHA_ENCRYPT" in os.environ
+_LONGEST_DELAY = float(os.environ["STORM_LONGEST_DELAY"])
 _AFTER_AN_ERROR = 0.5
 
 
@@ -25,7 +27,7 @@ def send_jobs(numbers: range, chance: random.Random) -> None:
     calls, facts = [], []
     for number in numbers:
         kind = kinds.choose(chance)
-        delay = chance.uniform(1, 8) if chance.random() < 0.05 else 0
+        delay = _delay(chance)
         if kind == "doomed":
             calls.append(jobs.broken.using(delay=delay).prepare(number, notes.now() + 3))
         else:
@@ -35,8 +37,14 @@ def send_jobs(numbers: range, chance: random.Random) -> None:
     send_and_note(partial(app.enqueue_many, calls), facts)
 
 
+def _delay(chance: random.Random) -> float:
+    """A few outlast an old worker's patience, and so are dead-lettered before they are due."""
+    [longest] = chance.choices([0, 8, _LONGEST_DELAY], [950, 47, 3])
+    return chance.uniform(0, longest)
+
+
 def send_ordered(numbers: range, chance: random.Random) -> None:
-    drawn = [(n, f"g{chance.randrange(200)}", kinds.choose(chance, "snoozing")) for n in numbers]
+    drawn = [(n, f"g{chance.randrange(500)}", kinds.choose(chance, "snoozing")) for n in numbers]
     calls = [jobs.ordered.using(group=group).prepare(n, kind) for n, group, kind in drawn]
     facts = [(n, group, 0.0, f"{kind} in place") for n, group, kind in drawn]
     send_and_note(partial(app.enqueue_many, calls), facts)
@@ -93,11 +101,8 @@ def start_workflows(numbers: range, chance: random.Random) -> None:
         [kind] = chance.choices(list(workflows.KINDS), list(workflows.KINDS.values()))
         due = notes.now() + chance.uniform(0, 6)
         confirm = partial(notes.write, "confirmed", number, due=due - SKEW, kind="workflow")
-        try:
-            handle = workflows.order.enqueue(number, kind, due)
-        except SuishaError:
+        while not (handle := _enqueue(number, kind, due)):
             time.sleep(_AFTER_AN_ERROR)
-            continue
         if kind == "signalled":
             waiting[number] = handle, confirm
         else:
@@ -107,6 +112,14 @@ def start_workflows(numbers: range, chance: random.Random) -> None:
         while not _signal(handle, number):
             time.sleep(_AFTER_AN_ERROR)
         confirm()
+
+
+def _enqueue(number: int, kind: str, due: float):
+    """The id makes it safe to try again."""
+    try:
+        return workflows.order.using(id=UUID(int=number)).enqueue(number, kind, due)
+    except SuishaError:
+        return None
 
 
 def _signal(handle, number: int) -> bool:
@@ -120,16 +133,17 @@ def _signal(handle, number: int) -> bool:
 
 
 if __name__ == "__main__":
+    # A call waits through every retry and outage, so the kinds that need the store have several.
     common = [
-        Lane(send_jobs, share=0.33, size=100),
+        *[Lane(send_jobs, share=0.18, size=200)] * 2,
         Lane(commit, share=0.03, size=10),
-        Lane(call_in_a_burst, share=0.01, size=5),
-        Lane(start_workflows, share=0.011, size=10),
+        *[Lane(call_in_a_burst, share=0.002, size=5)] * 3,
+        *[Lane(start_workflows, share=0.0018, size=5)] * 6,
     ]
     # An old worker would hold up the whole FIFO group of an encrypted job.
     in_plain = [
-        Lane(send_ordered, share=0.12, size=100),
+        Lane(send_ordered, share=0.08, size=100),
         Lane(send_events, share=0.1, size=100),
-        Lane(send_limited, share=0.01, size=10),
+        Lane(send_limited, share=0.005, size=10),
     ]
     lanes.run(common if _IS_ENCRYPTED else common + in_plain)

@@ -3,7 +3,7 @@
 import os
 import random
 
-from celery import Celery
+from celery import Celery, chain
 
 from soak import notes
 
@@ -13,6 +13,7 @@ from . import lanes
 celery = Celery("storm", broker=os.environ["AWS_ENDPOINT_URL"].replace("http", "sqs"))
 celery.conf.update(
     broker_transport_options={"visibility_timeout": 8, "wait_time_seconds": 1},
+    broker_pool_limit=2,  # kombu makes a boto3 session for each, and again after each error.
     task_acks_late=True,
     task_ignore_result=True,
     worker_pool="threads",
@@ -30,12 +31,12 @@ def work(self, number: int, retries: int) -> None:
 
 def send_chain(numbers: range, chance: random.Random) -> None:
     countdown = chance.choice([0, 0, 0, 4])
-    first, second = (work.si(number, int(chance.random() < 0.1)) for number in numbers)
+    first, *rest = (work.si(number, int(chance.random() < 0.1)) for number in numbers)
     due = notes.now() + countdown - SKEW
-    (first.set(countdown=countdown or None) | second).apply_async()
+    chain(first.set(countdown=countdown or None), *rest).apply_async()
     for number in numbers:
         notes.write("confirmed", number, due=due, kind="task")
 
 
 if __name__ == "__main__":
-    lanes.run([lanes.Lane(send_chain, share=0.03, size=2)])
+    lanes.run([lanes.Lane(send_chain, share=0.02, size=2)])

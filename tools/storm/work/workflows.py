@@ -4,7 +4,7 @@ import os
 from datetime import UTC, datetime
 
 from soak import notes
-from suisha import Flow, Reject, Signal
+from suisha import Flow, Reject, Signal, StepFailed
 
 from .jobs import app, broken
 
@@ -27,6 +27,10 @@ def report(number: int, token: str, parts: list[str]) -> None:
     notes.write("saw", number, "parts", kind="+".join(parts))
 
 
+def undo(number: int) -> None:
+    notes.write("undone", number)
+
+
 @app.workflow(queue="jobs")
 async def inner(flow: Flow, number: int, token: str) -> str:
     return await flow.acall("part", part.prepare(number, token))
@@ -36,7 +40,10 @@ async def inner(flow: Flow, number: int, token: str) -> str:
 def order(flow: Flow, number: int, kind: str, due: float) -> None:
     token = flow.step("draw", draw)
     children = [part.prepare(number, token) for _ in range(3)]
-    parts = flow.map("parts", children, window=2 if number % 2 else None)
+    try:
+        parts = flow.map("parts", children, window=2 if number % 2 else None)
+    except StepFailed:  # No part ever fails, whatever the workers and the servers do.
+        return flow.step("undo", undo, number)
     flow.step("report", report, number, token, parts)
     if kind == "signalled" and flow.wait("approval", approved) != number:
         raise Reject("It got another workflow's signal.")
@@ -44,4 +51,4 @@ def order(flow: Flow, number: int, kind: str, due: float) -> None:
         flow.call("inner", inner.prepare(number, token))
     flow.sleep("rest", datetime.fromtimestamp(due, UTC))
     flow.step("report again", report, number, token, parts)
-    flow.step("finish", broken, number, due + 3 if kind == "broken" else 0)
+    return flow.step("finish", broken, number, due + 3 if kind == "broken" else 0)
