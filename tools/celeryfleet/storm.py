@@ -6,6 +6,7 @@ import time
 from collections import Counter
 
 from celerylab import WORKERS, Site, kill_group
+from soak.storm import DENIABLE
 
 from .flows import GRACE, QUEUES
 
@@ -19,7 +20,6 @@ _RATES = {
 }
 _SPARED = {"producer": ["SendMessage"], "celery": ["ReceiveMessage"]}
 """At the first receive that fails, Celery's worker crashes or stops polling, and does no work."""
-_DENIABLE = "SendMessage", "ReceiveMessage", "DeleteMessage", "ChangeMessageVisibility"
 _LONGEST_START = 60
 _LONGEST_STOP = 15
 """Seconds after SIGTERM at which a worker is killed, as a deployment would kill it."""
@@ -84,7 +84,7 @@ class Storm:
             worker.tick(calm=self._calm)
         if not self._calm and time.monotonic() > self._next:
             self._refusing = not self._refusing
-            self._lab.set(denied=[_DENIABLE[self.refusals % len(_DENIABLE)]] * self._refusing)
+            self._lab.set(denied=[DENIABLE[self.refusals % len(DENIABLE)]] * self._refusing)
             self.refusals += not self._refusing
             self._next = time.monotonic() + (0.5 if self._refusing else self._chance.uniform(3, 7))
 
