@@ -7,7 +7,7 @@ from soak.notes import Note
 from storm import growth
 from storm.audit import Evidence, judge
 from storm.campaign import Campaign
-from storm.terms import SCHEDULES
+from storm.terms import KEPT, SCHEDULES
 
 
 @pytest.mark.slow
@@ -35,6 +35,8 @@ THREE_AT_ONCE = [
     each for n in (1, 2, 3) for each in [note(0, "confirmed", n, kind="limited"), *ran(n, n, 5)]
 ]
 OFFERED = [note(0, "offered", 1, kind="outbox")]
+RETRIED = [note(1, "cancelled", 1), note(2, "confirmed", 1, kind="retried")]
+ENDED = [note(1, "saw", 1, "draw", kind="a"), *ran(1, 2, 3)]
 CALLS = [note(1, "called", 1, "k", due=0.5), note(3, "called", 2, "k", due=2.5)]
 
 
@@ -47,6 +49,10 @@ CALLS = [note(1, "called", 1, "k", due=0.5), note(3, "called", 2, "k", due=2.5)]
         (OFFERED + ran(1, 1, 2), {"committed": {1}}, ""),
         ([note(1, "saw", 1, "draw", kind=token) for token in "aa"], {}, ""),
         ([note(1, "saw", 1, "draw", kind=token) for token in "ab"], {}, "steps_forgotten"),
+        ([*ENDED, note(3 + KEPT - 1, "saw", 1, "draw", kind="b")], {}, "steps_forgotten"),
+        ([*ENDED, note(3 + KEPT + 1, "saw", 1, "draw", kind="b")], {}, ""),
+        (RETRIED, {"upgraded_at": 0.5}, "lost"),
+        (RETRIED, {"upgraded_at": 1.5}, ""),
         ([*CALLS, note(4, "reindexed", 2, "k")], {}, ""),
         ([*CALLS, note(2, "reindexed", 2, "k")], {}, "not_followed"),
         ([*CALLS, note(4, "reindexed", 1, "k")], {}, "not_followed"),

@@ -11,7 +11,7 @@ from suisha import App
 from suisha._stores import broadcasts as board_module
 from suisha._stores.protocol import BROADCAST_MEMORY
 from tests.stores.helpers import following, storage_of, store_of
-from tests.support import logged, on_io, wait_for, working
+from tests.support import depth, logged, on_io, wait_for, working
 
 
 @pytest.fixture(params=["restart", "flush", "folder", "file"])
@@ -211,3 +211,21 @@ def test_a_resume_is_heard_whichever_of_two_clocks_is_ahead(redis):
     on_io(storage_of(app).broadcasts.sync())
     assert storage_of(app).broadcasts.paused == {}
     assert app.admin.is_paused("q") is False
+
+
+@pytest.mark.parametrize("queue", ["default", "jobs.fifo"])
+def test_a_worker_that_has_not_heard_of_a_retry_does_not_drop_it(lab, redis, queue):
+    lab.create("jobs.fifo")
+    app, operator, runs = App(), App(), []
+    for each in (app, operator):
+        job = each.job(name="job", queue=queue)(lambda: runs.append(1))
+    handle = job.using(group="g" if "fifo" in queue else None).enqueue()
+    assert handle.cancel()
+    with working(app):
+        wait_for(lambda: depth(app, queue) == 0)
+        catch_up, receives = held_up(storage_of(app).broadcasts), lab.ledger(queue)["received"]
+        operator.admin.retry(handle.id)
+        wait_for(lambda: lab.ledger(queue)["received"] > receives + 1 or not depth(app, queue))
+        catch_up()
+        assert depth(app, queue) or runs
+        wait_for(lambda: runs)

@@ -1,11 +1,17 @@
 """Retrying, redriving, cancelling and purging."""
 
 from collections import Counter
+from uuid import UUID
 
 import pytest
 
 from suisha import JobCancelled, JobFailed, Reject, Signal, StepFailed, SuishaError
-from tests.support import on_io, put
+from suisha._stores.entries import Keep
+from suisha._wire import envelope
+from suisha._workflows import rounds
+from suisha._workflows.backend import backend_of
+from suisha._workflows.state import Slot
+from tests.support import broker_of, on_io, put, take
 
 go = Signal("go")
 
@@ -185,6 +191,50 @@ def test_a_child_that_vanishes_is_sent_again_and_then_fails(app, h, shop):
         assert len(h.sent("parts")) == 2 * left
     with pytest.raises(JobFailed, match="vanished twice"):
         handle.result()
+
+
+def test_a_windows_next_job_is_sent_though_the_job_that_owed_it_has_gone(app, h):
+    runs = []
+    part = app.job(name="part", queue="parts")(lambda n: runs.append(n))
+    parts = [part.prepare(1), part.prepare(2)]
+    handle = app.workflow(name="w")(lambda flow: flow.map("parts", parts, window=1)).enqueue()
+    h.run(max_messages=1)
+    [first] = take(app, "parts", 1)
+    on_io(broker_of(app).purge("parts"))
+    parent = envelope.read(first.body).extras.parent
+    on_io(rounds.fill(backend_of(app._wiring.services), parent, Slot(0, "part", "success")))
+    part.using(delay=86_400).enqueue(0)  # So the queue is never empty.
+    for seconds, expected in ((61, []), (121, [2])):
+        h.advance(seconds)
+        h.run(delayed=False)
+        assert runs == expected
+    assert handle.status() == "success"
+
+
+def test_a_failure_in_an_expired_workflow_of_the_same_id_is_not_taken_for_its_own(app, h):
+    broken, app._wiring.services.storage.journal.keep = [True], Keep(success=60)
+
+    @app.job(queue="parts")
+    def part() -> str:
+        if broken:
+            raise Reject("It is broken.")
+        return "done"
+
+    @app.workflow
+    def order(flow) -> str:
+        try:
+            return flow.call("part", part.using(delay=100).prepare())
+        except StepFailed:
+            return "undone"
+
+    for expected in ("undone", "done"):
+        handle = order.using(id=UUID(int=1)).enqueue()
+        h.run(max_messages=1)
+        h.advance(61)  # A sweep looks at the job's record.
+        h.run(raises=False)
+        assert handle.result() == expected
+        broken.clear()
+        h.advance(3600)
 
 
 def test_a_wake_up_that_vanishes_is_sent_again(app, h):

@@ -13,7 +13,7 @@ import sqlalchemy
 import suisha.sqlalchemy
 from lambdalab import RuntimeApi, sqs_event
 from redislab import Redis
-from suisha import App, EnqueueError, Flow, JobFailed, Signal, SuishaError, current
+from suisha import App, EnqueueError, Flow, JobFailed, Signal, StoreError, SuishaError, current
 from suisha._stores.workflows import Query
 from suisha._workflows import decisions
 from tests.stores.helpers import store_of
@@ -221,6 +221,9 @@ def test_with_wait_replicas_a_failover_loses_no_step(lab):
         os.kill(replica.process.pid, signal.SIGSTOP)
         with pytest.raises(EnqueueError, match="to 0 replicas"):
             flows[1].enqueue()
+        careful.admin.pause("default")
+        with pytest.raises(StoreError, match="to 0 replicas"):  # Nor is a withdrawal trusted.
+            careful.admin.resume("default")
         os.kill(replica.process.pid, signal.SIGCONT)
         handle.signal(go, 7)
         primary.crash()

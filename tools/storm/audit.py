@@ -1,5 +1,6 @@
 """The verdict, from the notes, the table `truth` and the dead letters. It asks Suisha nothing."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
@@ -9,7 +10,7 @@ from soak.audit import Freeze
 from soak.kinds import ATTEMPTS, LEASE
 from soak.notes import Note
 
-from .terms import LIMIT, SCHEDULES, SKEW, tenant_of
+from .terms import KEPT, LIMIT, SCHEDULES, SKEW, tenant_of
 
 _NAMES = {
     "workflow": "workflows",
@@ -28,6 +29,8 @@ class Evidence(NamedTuple):
     freezes: Sequence[Freeze] = ()
     outages: Sequence[tuple[float, float]] = ()
     calm_since: float = 0
+    upgraded_at: float = 0
+    """When the last worker of the first release had gone."""
 
 
 class Verdict(NamedTuple):
@@ -36,15 +39,17 @@ class Verdict(NamedTuple):
 
 
 def judge(evidence: Evidence) -> Verdict:
-    notes = [_settled(note, evidence.committed) for note in evidence.notes]
+    excused = _cancelled_beside_old_workers(evidence)
+    notes = [_settled(n, evidence.committed) for n in evidence.notes if n.number not in excused]
     by_what = defaultdict(list)
     for note in notes:
         by_what[note.what].append(note)
     basics = soak.audit.judge(notes, evidence.dead, (), evidence.freezes, ATTEMPTS)
-    ticks = by_what["ticked"]
+    ticks, sightings = by_what["ticked"], by_what["saw"]
+    late = _after_expiry(sightings, by_what["succeeded"])
     ticking = {tick.number for tick in ticks if tick.due > evidence.calm_since}
     faults = basics.faults(calm=False) | {
-        "steps_forgotten": _forgotten(by_what["saw"]),
+        "steps_forgotten": _forgotten([note for note in sightings if note not in late]),
         "undone": [note.number for note in by_what["undone"]],
         "given_up": _given_up(by_what["confirmed"], by_what["succeeded"], evidence.dead),
         "not_followed": _not_followed(by_what["called"], by_what["reindexed"]),
@@ -60,6 +65,7 @@ def judge(evidence: Evidence) -> Verdict:
         "succeeded": basics.succeeded,
         "dead-lettered": basics.dead,
         "repeated": len(basics.repeated),
+        "workflows that ran again after expiring": len({note.number for note in late}),
         "debounced calls": len(by_what["called"]),
         "ticks": len(ticks),
         "pauses": len(by_what["paused"]),
@@ -73,6 +79,18 @@ def _settled(note: Note, committed: Collection[int]) -> Note:
     if note.what != "offered":
         return note
     return note._replace(what="confirmed" if note.number in committed else "refused")
+
+
+def _cancelled_beside_old_workers(evidence: Evidence) -> set[int]:
+    """An old worker repeats a cancellation as it drops the job, which can cancel a retry too."""
+    cancellations = (note for note in evidence.notes if note.what == "cancelled")
+    return {note.number for note in cancellations if note.time < evidence.upgraded_at}
+
+
+def _after_expiry(sightings: Sequence[Note], successes: Sequence[Note]) -> set[Note]:
+    """A second copy of a workflow's first message starts it anew once its state has expired."""
+    ended = {note.number: note.time for note in sorted(successes, reverse=True)}
+    return {note for note in sightings if note.time > ended.get(note.number, math.inf) + KEPT}
 
 
 def _given_up(sent: Sequence[Note], successes: Sequence[Note], dead: Collection[int]) -> list[int]:

@@ -62,7 +62,7 @@ class Campaign:
             with Faults(self.seed, max(self.seconds / 25, 2), fleet, lab, servers) as faults:
                 samples = _endure(fleet, faults, deploys, servers["store"], lab, folder / HOLD)
             fleet.dismiss("operator")
-            figures, found = self._settle(folder, fleet, lab, database, faults)
+            figures, found = self._settle(folder, fleet, lab, database, faults, deploys.ended_at)
         figures |= dict(sorted(faults.counts.items()))
         if release:
             figures["dead letters after the rollback"] = deploys.given_up
@@ -73,7 +73,13 @@ class Campaign:
         return audit.Verdict(figures, found)
 
     def _settle(
-        self, folder: Path, fleet: Fleet, lab: Lab, database: PostgresPair, faults: Faults
+        self,
+        folder: Path,
+        fleet: Fleet,
+        lab: Lab,
+        database: PostgresPair,
+        faults: Faults,
+        upgraded_at: float,
     ) -> audit.Verdict:
         """The operator redrives until all is well, or the campaign's patience ends."""
         calm_since, deadline = time.time(), time.monotonic() + self.patience
@@ -85,11 +91,9 @@ class Campaign:
             letters = lab.peek(QUEUES["ordered.fifo"]) + lab.peek(QUEUES["events"])
             left = {queue: lab.peek(queue) for queue in QUEUES}
             dead = {number_in(letter["Body"]) for letter in letters}
-            verdict = audit.judge(
-                audit.Evidence(
-                    notes.read(folder), committed, dead, faults.freezes, faults.outages, calm_since
-                )
-            )
+            times = faults.freezes, faults.outages, calm_since, upgraded_at
+            verdict = audit.judge(audit.Evidence(notes.read(folder), committed, dead, *times))
+            verdict.figures["spare copies left as dead letters"] = len(lab.peek(QUEUES["jobs"]))
             if stuck := [each["MessageId"] for messages in left.values() for each in messages]:
                 verdict.faults["stuck"] = stuck
             may_mend = verdict.faults.keys() & {"lost", "stuck", "not_followed", "silent_schedules"}

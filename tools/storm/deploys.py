@@ -17,6 +17,7 @@ class Deploys:
 
     def __init__(self, fleet: Fleet, lab: Lab, release: Path | None, pause: float) -> None:
         self.is_over = not release
+        self.ended_at = 0.0
         self.given_up = 0
         """Dead letters, at the rollback's end, of work that needed a newer worker."""
         self._fleet, self._lab, self._release, self._pause = fleet, lab, release, pause
@@ -47,6 +48,7 @@ class Deploys:
         self.given_up = given_up
         yield from self._replace_workers(None)
         self._fleet.dismiss("Celery's worker")
+        self.ended_at = time.time()
 
     def _replace_workers(self, release: Path | None) -> Iterator[float]:
         for role in WORKERS:

@@ -64,7 +64,9 @@ class _Retrial:
         # Only its letter tells when such a job is due, and a workflow has not heard of its death.
         if unread := {id: stored for id, stored in jobs.items() if was_unknown(stored)}:
             await self._from_dead_letters(unread)
-            jobs = {id: jobs[id] for id in jobs if id not in unread or self._refusals.pop(id, "")}
+            spared = {id for id, stored in unread.items() if not _needs_its_letter(stored)}
+            from_record = {id for id in spared if self._refusals.pop(id, "")}
+            jobs = {id: jobs[id] for id in jobs if id not in unread or id in from_record}
         heads = {id: head_in(stored) for id, stored in jobs.items()}
         if flows := {id: jobs[id] for id, h in heads.items() if h.is_workflow or h.parent}:
             await self._through_workflows(flows)
@@ -166,7 +168,7 @@ class _Retrial:
         self._refusals[id] = f"Job {id} {fate}. {error}"
 
     async def _from_dead_letters(self, jobs: dict[str, Stored]) -> None:
-        why = "its record is cut or redacted, and no dead letter of it was found."
+        why = "its record is cut, redacted or incomplete, and no dead letter of it was found."
         redrive = Redrive(self._services, self._queue, jobs)
         try:
             await self._dead._pass(Filter({"ids": jobs}, 0), redrive)
@@ -213,6 +215,11 @@ def is_whole(stored: Stored) -> bool:
     head = head_in(stored)
     is_intact = head.is_whole or not head.altered
     return bool(detail_in(stored).message) or (is_intact and head.arguments is not None)
+
+
+def _needs_its_letter(stored: Stored) -> bool:
+    """An old worker's record of a newer job lacks some of it, such as a debounced job's key."""
+    return "newer Suisha" in detail_in(stored).error
 
 
 def has_died(id: str, stored: Stored) -> bool:

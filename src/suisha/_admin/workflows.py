@@ -101,9 +101,20 @@ class Workflows(Records):
         if parent and generation > messages.generation_of(parent):
             await _patiently(partial(events.retry_child, self._ports, *parent.place))
             return False
-        if WORKFLOW in job.extras.needs and await reading.view(self._ports, job.id):
+        view = await reading.view(self._ports, job.id) if WORKFLOW in job.extras.needs else None
+        if view:
             await _patiently(partial(events.retry, self._ports, job.id, generation))
+        if generation == job.extras.generation and not (view and view.state.ending):
+            await self._clear_failure(job.id)
         return True
+
+    async def _clear_failure(self, id: str) -> None:
+        """One that no worker could read keeps its generation, and within that no later write would
+        rank above the failure. So its record starts again."""
+        if (stored := await self.read(id)) and was_unknown(stored):
+            _, queue, name = bucket_in(stored.bucket)
+            await self._remove([id])
+            self._storage.enqueued(id, "queued", queue, name, stored.head, 0)
 
     async def _ending(self, id: str, asked_at: float) -> tuple[Status | None, Detail | None]:
         if not (view := await reading.view(self._ports, id)):

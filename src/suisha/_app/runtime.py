@@ -19,7 +19,7 @@ from .._producer.producer import Producer
 from .._producer.sender import Sender
 from .._telemetry.events import Event, Events
 from .._wire.envelope import CHILD, COALESCED, EXPIRES, WORKFLOW
-from .._worker.features import Feature
+from .._worker.features import CANCELLATION, Feature
 from .._worker.services import Services
 from .registry import Registry
 from .settings import Access, Given, Settings
@@ -101,6 +101,10 @@ class Runtime:
             from .._controls.expiry import Expiry
 
             return {name: Expiry(services.clock.now)}
+        if name == CANCELLATION and services.storage:
+            from .._worker.queue.cancellation import ConfirmedCancellation
+
+            return {name: ConfirmedCancellation(services.storage)}
         if name == COALESCED and services.storage:
             from .._controls.coalesced import CoalescedRuns
 

@@ -64,12 +64,14 @@ def decide(
         return Calls(None, start(pending.body)), None
     # A caller that died before its send has left a job with no message, which replaces nothing.
     next_call = _called(pending.body) if pending and pending.expected else 0
-    if started and started.id == job.id and generation <= started.generation:
-        if not started.body:
+    if started and started.id == job.id:
+        is_redriven = generation > started.generation
+        if not (is_redriven or started.body):
             return calls, REDUNDANT
-        if job.retry_count and next_call > started.called:
+        if not is_redriven and job.retry_count and next_call > started.called:
             return calls, _SUPERSEDED
-        own_body = started.body
+        # A worker that could not read it has dead-lettered it with the first call's arguments.
+        own_body = started.body or own_body
     elif not generation and max(next_call, started.called if started else 0) > _called(own_body):
         return calls, _SUPERSEDED
     if is_busy:

@@ -96,7 +96,11 @@ class RedisStore(RedisLasting):
         return list(map(float, await self._for_each("advance", "mark:", marks, name=_first)))
 
     async def post(self, entries: Sequence[tuple[str, float]], unless_after: int = NEVER) -> None:
-        await self._run("post", self._keys(_BROADCAST_KEYS), entries, unless_after)
+        """Workers put back an entry that a failover has lost, but cannot always tell that a
+        withdrawal was lost. So an operator's withdrawal waits for the replicas."""
+        must_last = unless_after == NEVER and any(not life for _, life in entries)
+        keys, replicas = self._keys(_BROADCAST_KEYS), self._url.replicas * must_last
+        await self._run("post", keys, entries, unless_after, replicas=replicas)
 
     async def changes(self, after: int, most: int) -> list[tuple[int, str, float]]:
         found = await self._run("changes", self._keys(_BROADCAST_KEYS), after, most)
@@ -174,11 +178,13 @@ class RedisStore(RedisLasting):
         start = self._prefix + kind
         return [start + name for name in names]
 
-    async def _run(self, operation: str, keys: list[str], *arguments: object) -> Any:
+    async def _run(
+        self, operation: str, keys: list[str], *arguments: object, replicas: int = 0
+    ) -> Any:
         client = await self._connected()
         keys, packed = [f"{self._prefix}version", *keys], _encode(arguments)
         reply = await client.script(
-            "store", keys, operation.encode(), packed, timed=operation in _TIMED
+            "store", keys, operation.encode(), packed, timed=operation in _TIMED, replicas=replicas
         )
         answer = msgspec.msgpack.decode(reply)
         self.writes += operation in _WRITES and not isinstance(answer, dict)

@@ -6,6 +6,8 @@ from .._core.outcomes import Outcome
 from .._wire.envelope import CHILD, COALESCED, EXPIRES, WORKFLOW
 from .inflight import InFlight
 
+CANCELLATION = "cancellation"
+"""No job lists this one. The router adds it."""
 _ORDER = (EXPIRES, COALESCED, WORKFLOW, CHILD)
 """Each may change the outcome on which the next acts."""
 

@@ -154,9 +154,10 @@ def _is_workflow(held: InFlight) -> bool:
 def _may_owe(held: InFlight, slot: Slot) -> bool:
     """Whether this may be the very job that filled the slot, and that died before it went on.
 
-    One that has waited is a new message. A workflow goes on from its own state.
+    One that has waited, for the store or for a newer worker, is a new message. A workflow goes on
+    from its own state.
     """
-    has_waited = held.job and held.job.extras.limited_since
+    has_waited = held.job and (held.job.extras.limited_since or held.job.extras.waiting_since)
     return not _is_workflow(held) and bool(has_waited or slot.by == held.delivery.id[-_MARK:])
 
 

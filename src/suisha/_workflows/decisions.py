@@ -13,7 +13,7 @@ from .state import LOG, MESSAGE, Ending, State, dump
 GRACE = 5
 """Seconds that whoever owes a wake-up has to send it, before a sweep does."""
 MOST_LAPSES = 10
-_SKEW = 5
+SKEW = 5
 """A message that is early by less than this waits, since its sender's clock may be ahead."""
 _FIRST_CHECK, _LONGEST_CHECK = 60, 3600
 _FIRST_REMINDER, _LONGEST_REMINDER = 300, 6 * 3600
@@ -69,7 +69,7 @@ def on_message(
         return Verdict.DROP
     is_retry, ending = extras.generation > state.generation, state.ending
     if is_leased(header, now):
-        return Verdict.LATER if is_retry or header.lease < now + _SKEW else Verdict.DROP
+        return Verdict.LATER if is_retry or header.lease < now + SKEW else Verdict.DROP
     if ending and is_retry and ending.status != "success":
         return Verdict.REFUSE if ending.refusal else Verdict.RUN
     if ending and header.is_open:
@@ -79,7 +79,7 @@ def on_message(
         return Verdict.REPEAT if has_parent_to_tell or ending.kept == message_id else Verdict.DROP
     if is_retry or is_owed(header, state, now):
         return Verdict.RUN
-    return Verdict.LATER if 0 < state.until < now + _SKEW else Verdict.DROP
+    return Verdict.LATER if 0 < state.until < now + SKEW else Verdict.DROP
 
 
 def revived(state: State, generation: int, body: str) -> tuple[State, list[Item]]:

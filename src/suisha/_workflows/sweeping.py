@@ -8,7 +8,8 @@ from .._core.outcomes import UNKNOWN_TO_ALL
 from .._stores.workflows import Arrival, Change, Header, Query
 from .._wire.envelope import Parent, Round
 from . import decisions, messages, rounds, state, waking
-from .ports import Ports, Sighting
+from .history import History
+from .ports import Ports, Sighting, read_all
 from .state import Child, Slot, State, state_in
 
 log = logging.getLogger("suisha")
@@ -21,6 +22,7 @@ _COUNTS_LAG = 50
 """The seconds for which SQS may count a queue as empty after a send."""
 _OVERDUE_AFTER = 6
 """A workflow has waited for about an hour by this check."""
+_BAD_ENDINGS = "failed", "cancelled"
 _VANISHED = (
     "Its message vanished twice without a result. Its queue was purged, retention ended, or a "
     "redrive policy moved it to the dead-letter queue."
@@ -55,7 +57,7 @@ async def _check(
         some = unfinished[start : start + _AT_ONCE]
         for queue in {child.queue for _, child in some} - gone_before.keys():
             gone_before[queue] = ports.now() - await ports.longest_stay(queue)
-        seen = await ports.sightings([messages.child_id(parent) for parent, _ in some])
+        seen = await _sightings(ports, id, round, [parent for parent, _ in some])
         missing = await ports.together(
             _look_for(ports, parent, child, sighting, gone_before[child.queue], found.since)
             for (parent, child), sighting in zip(some, seen, strict=True)
@@ -67,6 +69,19 @@ async def _check(
     due = decisions.next_check(header.sweeps, ports.now())
     await ports.change(Change(id, header.fence, header.arrivals, due=due))
     return None
+
+
+async def _sightings(
+    ports: Ports, id: str, round: Round, parents: Sequence[Parent]
+) -> list[Sighting | None]:
+    """It ignores failures from before the step began. Those are of an earlier workflow with the
+    same id, whose state has expired."""
+    seen = await ports.sightings([messages.child_id(parent) for parent in parents])
+    if not any(each and each.status in _BAD_ENDINGS for each in seen):
+        return seen
+    entry = History(await read_all(ports, id, state.LOG)).entries.get(round.step)
+    began = entry.started - decisions.SKEW if entry else 0
+    return [None if s and s.status in _BAD_ENDINGS and s.time < began else s for s in seen]
 
 
 async def _look_for(
@@ -84,6 +99,8 @@ async def _look_for(
     id, doubts, key = messages.child_id(parent), state.doubts(parent.round), str(parent.slot)
     if child.is_workflow and (own := (await ports.read(Query(id))).header) and own.is_open:
         return False
+    if not seen and await _seems_unsent(ports, parent):
+        return await _send_again(ports, parent, child, f"unsent:{key}")
     is_unread = False
     if seen and _has_ended_badly(seen, parent):
         if not (is_unread := seen.error.endswith(UNKNOWN_TO_ALL)):  # As by a purge.
@@ -96,21 +113,41 @@ async def _look_for(
         return False
     if resent:
         return await _give_up(ports, parent, child, _VANISHED)
+    return await _send_again(ports, parent, child, key)
+
+
+async def _seems_unsent(ports: Ports, parent: Parent) -> bool:
+    """Takes a child that has no record. Past the first window, each is sent by the child that
+    frees its place, which may have died first. A record may only be late, so it takes two checks.
+    """
+    if not 0 < parent.round.window <= parent.slot:
+        return False
+    if await _doubt(ports, parent, f"unseen:{parent.slot}"):
+        return False
+    query = Query(parent.id, state.doubts(parent.round), key=f"unsent:{parent.slot}")
+    return not (await ports.read(query)).values
+
+
+async def _send_again(ports: Ports, parent: Parent, child: Child, key: str) -> bool | BrokerError:
     log.warning(
         "%s %s of workflow %s seems to have vanished, so it is sent again.",
-        child.name,
-        id,
-        parent.id,
+        *(child.name, messages.child_id(parent), parent.id),
     )
     if error := await ports.send_children([(parent, child)]):
         return error
-    await ports.add(Arrival(parent.id, doubts, key, str(ports.now()), 0, 0, state.NO_LIMIT))
+    await _doubt(ports, parent, key)
     return True
+
+
+async def _doubt(ports: Ports, parent: Parent, key: str) -> bool:
+    """Saves the time under that key, and returns whether the key is new."""
+    name, now = state.doubts(parent.round), str(ports.now())
+    return (await ports.add(Arrival(parent.id, name, key, now, 0, 0, state.NO_LIMIT))).is_applied
 
 
 def _has_ended_badly(seen: Sighting, parent: Parent) -> bool:
     is_current = seen.generation >= messages.generation_of(parent)
-    return is_current and seen.status in ("failed", "cancelled")
+    return is_current and seen.status in _BAD_ENDINGS
 
 
 async def _is_filled(ports: Ports, parent: Parent) -> bool:

@@ -8,13 +8,10 @@ from soak.kinds import LEASE, RETRY, Event, begin, end
 from suisha import App, Limit, Reject, current
 from suisha._core import sqs
 
-from ..terms import LIMIT, TICKS, tenant_of
-
-_KEPT = 20
-"""Seconds for which the store keeps a success, so that it soon reaches its full size."""
+from ..terms import KEPT, LIMIT, TICKS, tenant_of
 
 sqs.MAX_DELAY = 3  # So that a delay of some seconds is sent on, as one past 900 seconds is.
-app = App(retry=RETRY, keep_success=_KEPT, max_records=5000)
+app = App(retry=RETRY, keep_success=KEPT, max_records=5000)
 events = app.queue("events", visibility=LEASE)
 for name in ("jobs", "limited", "ordered.fifo", TICKS):
     app.queue(name, visibility=LEASE)
@@ -32,7 +29,7 @@ async def awaited(number: int, kind: str) -> None:
     end(number, kind)
 
 
-@app.job(queue="jobs", once=True, once_for=_KEPT)
+@app.job(queue="jobs", once=True, once_for=KEPT)
 def guarded(number: int, kind: str) -> None:
     plain(number, kind)
 

@@ -32,7 +32,11 @@ def revived(delivery: Delivery, address: str, now: float) -> Outgoing:
     if job and (is_left_whole(job) or job.extras.expires) and job.extras.v <= envelope.WITH_NEEDS:
         keys, generation = {"status": "queued", "retry_count": 0}, next_generation(job)
         inner = unwrap(body, delivery.attributes).body
-        body = job.rewritten(inner, now, keys, generation=generation, **envelope.afresh(job, now))
+        extras: dict[str, object] = {**envelope.afresh(job, now), "generation": generation}
+        if job.extras.parent and job.extras.waiting_since:
+            # It may have ended already, and still owe the window's next job. This mark says so.
+            extras["waiting_since"] = envelope.moment(now)
+        body = job.rewritten(inner, now, keys, **extras)
     notes = (REASON_ATTRIBUTE, SOURCE_ATTRIBUTE)
     kept = {name: each for name, each in delivery.attributes.items() if name not in notes}
     dedup = f"redrive-{delivery.id}" if sqs.is_fifo(address) else None

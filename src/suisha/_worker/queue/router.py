@@ -12,7 +12,7 @@ from ..._core.sqs import TIME_SLACK
 from ..._telemetry.logs import one_line
 from ..._wire import attributes, envelope
 from ..._wire.envelope import ENCRYPTED, Envelope
-from ..features import Features, in_order
+from ..features import CANCELLATION, Features, in_order
 from ..inflight import InFlight
 from . import attempts
 
@@ -59,13 +59,18 @@ class Router:
         else:
             self._to_job(held)
         if self._cancelled and held.id in self._cancelled:
-            # Another library's executor must hear of it, to tell whatever waits for the task.
-            held.outcome = None if held.handler and held.handler.executor else outcomes.CANCELLED
+            self._cancel(held)
         if held.in_place:
             attempts.number(held, held.handler.retry if held.handler else self._retry)
         is_repeated = held.delivery.receive_count > outcomes.SUSPECT_AFTER
         if is_repeated and held.handler and not held.outcome:
             self._screen(held, held.handler, held.receives)
+
+    def _cancel(self, held: InFlight) -> None:
+        # Another library's executor must hear of it, to tell whatever waits for the task.
+        held.outcome = None if held.handler and held.handler.executor else outcomes.CANCELLED
+        if held.job and held.job.extras.generation and (check := self._features(CANCELLATION)):
+            held.features = [check, *held.features]
 
     def _to_consumer(self, held: InFlight) -> None:
         if not self._looked_at:
