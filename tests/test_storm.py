@@ -35,7 +35,7 @@ THREE_AT_ONCE = [
     each for n in (1, 2, 3) for each in [note(0, "confirmed", n, kind="limited"), *ran(n, n, 5)]
 ]
 OFFERED = [note(0, "offered", 1, kind="outbox")]
-RETRIED = [note(1, "cancelled", 1), note(2, "confirmed", 1, kind="retried")]
+RETRIED = [note(1, "cancelled", 99), note(2, "confirmed", 99, kind="retried")]
 ENDED = [note(1, "saw", 1, "draw", kind="a"), *ran(1, 2, 3)]
 CALLS = [note(1, "called", 1, "k", due=0.5), note(3, "called", 2, "k", due=2.5)]
 
