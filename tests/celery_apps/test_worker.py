@@ -294,3 +294,12 @@ def test_beat_reads_a_crontab_in_the_apps_zone(shop, results):
     _beat.Beat._advance = lambda *a: advance(*a[:2], a[2] or time.time() // 3600 * 3600 - 120)
     {PING}""")
     assert shop.wait_for("ping", 1, shop.worker("--beat")) == [[]]
+
+
+def test_threads_do_not_race_to_make_the_publishers_pool(shop):
+    shop.write("""
+        @signals.worker_ready.connect
+        def look(**_):
+            note("made", app.amqp._producer_pool is not None)
+    """)
+    assert shop.wait_for("made", 1, shop.worker("-P", "threads")) == [[True]]

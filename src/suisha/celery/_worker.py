@@ -107,6 +107,8 @@ class Worker:
             # This makes `get()` raise in the whole process, so not where other code may call it.
             if self._flags.owns_process and runs_only_tasks:
                 _state._set_task_join_will_block(True)
+            # Celery makes this on first use, and two threads that do so at once can raise.
+            _ = app.producer_pool
             return SoloPool() if self.pool_cls == "solo" else ThreadPool()
         most_tasks = self._flags.max_tasks_per_child or conf.worker_max_tasks_per_child
         recipe = Recipe(app, self.hostname, most_tasks, conf.worker_max_memory_per_child)
