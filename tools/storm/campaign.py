@@ -63,6 +63,8 @@ class Campaign:
                 samples = _endure(fleet, faults, deploys, servers["store"], lab, folder / HOLD)
             fleet.dismiss("operator")
             figures, found = self._settle(folder, fleet, lab, database, faults, deploys.ended_at)
+            if not on_redis:
+                figures["megabytes of files at the end"] = database.file_megabytes()
         figures |= dict(sorted(faults.counts.items()))
         if release:
             figures["dead letters after the rollback"] = deploys.given_up
@@ -112,13 +114,13 @@ def _endure(
     lab: Lab,
     hold: Path,
 ) -> list[growth.Sample]:
-    """Returns a sample for about each second since the last deploy."""
+    """Returns a sample for about every two seconds since the last deploy."""
     samples, sampled = [], 0.0
     while fleet.is_producing or not (deploys.is_over and faults.has_tried_all):
         fleet.replenish()
         faults.check()
         deploys.tick()
-        is_due = deploys.is_over and time.monotonic() > sampled + 1
+        is_due = deploys.is_over and time.monotonic() > sampled + 2
         if is_due and faults.store_lock.acquire(blocking=False):
             try:
                 samples.append(growth.sample(fleet.running["steady worker"].pid, store))

@@ -17,6 +17,7 @@ from redislab import Redis
 
 _OUTAGE = 1
 _REDIS = "--appendonly yes --maxmemory-policy noeviction --repl-diskless-sync-delay 0"
+_TABLES = "FROM pg_stat_user_tables WHERE relname <> 'truth'"
 _POSTGRES = {
     "wal_keep_size": "512MB",
     "wal_retrieve_retry_interval": "200ms",
@@ -109,13 +110,20 @@ class PostgresPair(contextlib.ExitStack):
         self.restart()
 
     def usage(self) -> tuple[float, int]:
-        """Returns the megabytes of the store's tables and the outbox, and the connections."""
+        """Returns the megabytes of the rows of the store and the outbox, and the connections."""
+        tables = [name for (name,) in self.primary.ask(f"SELECT relid::regclass::text {_TABLES}")]
+        rows = " UNION ALL ".join(f"SELECT pg_column_size(t.*) size FROM {t} t" for t in tables)
         [(size, connections)] = self.primary.ask(
-            "SELECT sum(pg_total_relation_size(relid)), "
+            "SELECT sum(size), "
             "(SELECT count(*) FROM pg_stat_activity WHERE backend_type = 'client backend') "
-            "FROM pg_stat_user_tables WHERE relname <> 'truth'"
+            f"FROM ({rows}) sizes"
         )
-        return float(size) / 1e6, connections
+        return (size or 0) / 1e6, connections
+
+    def file_megabytes(self) -> int:
+        """Unlike the rows, the files grow with each crash, which loses track of free pages."""
+        [(size,)] = self.primary.ask(f"SELECT sum(pg_total_relation_size(relid)) {_TABLES}")
+        return round(size / 10**6)
 
     def _add_standby(self, port: int) -> None:
         self._standby = self.enter_context(Postgres(port, quiet=True, standby_of=self.primary))
