@@ -19,7 +19,8 @@ from .fleet import Fleet
 from .servers import PostgresPair, RedisPair
 from .terms import HOLD, QUEUES, TICKS
 
-_MOST_WAITING = 15_000
+_MOST_WAITING = 4000
+"""With more, a spare wake-up could wait longer than the store keeps its finished workflow."""
 _QUIET = 4
 """Seconds for which the queues must be empty before they count as drained."""
 

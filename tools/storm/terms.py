@@ -14,7 +14,7 @@ SCHEDULES = range(11)
 SKEW = 1
 """Seconds by which one worker's clock is ahead, and another's is behind."""
 LIMIT = 2
-KEPT = 20
+KEPT = 60
 """Seconds for which the store keeps a success, so that it soon reaches its full size."""
 PATIENCE = 10
 """Seconds, in place of an hour, for which an old worker lets a job wait for a newer one."""
