@@ -23,7 +23,9 @@ from suisha.testing import Harness, harness
 from .damage import TO_JSON, Damage
 from .target import Target
 
-_CLEAR = re.compile(r"(ArgumentError|SuishaError|UnknownArgument|UnknownKey|WorkflowError): ")
+_CLEAR = re.compile(
+    r"(ArgumentError|SuishaError|UnknownArgument|UnknownKey|WorkflowError|StepFailed): "
+)
 _NOW = "2026-01-31T08:00:00Z"
 _S3 = {"bucket": {"name": "scans"}, "object": {"key": "a+b%2F", "size": 3, "eTag": "f"}}
 
