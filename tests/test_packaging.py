@@ -62,8 +62,11 @@ def install(run, tmp_path):
 
     def install(requirement, base=sys.executable):
         python = tmp_path / "clean/bin/python"
-        run(base, "-m", "venv", "--without-pip", tmp_path / "clean")
-        pip = sys.executable, "-m", "pip", "--python", python
+        is_ours = base == sys.executable  # Our pip saves time, but may be too old for another.
+        run(base, "-m", "venv", *["--without-pip"] * is_ours, tmp_path / "clean")
+        pip = (
+            (sys.executable, "-m", "pip", "--python", python) if is_ours else (python, "-m", "pip")
+        )
         run(*pip, "install", "--no-compile", *PINNED, requirement)
         return python
 
@@ -119,7 +122,7 @@ add = app.job(name="add")(lambda a, b: a + b)
 RUN = """
 handle = add.enqueue(1, 2)
 app.drain()
-assert handle.result(30) == 3
+assert handle.result(timeout=30) == 3
 """
 USES = {
     "alerts": """
@@ -141,7 +144,9 @@ assert b"not a job" in heard[0]
 import celery, os
 tasks = celery.Celery(broker=os.environ["AWS_ENDPOINT_URL"].replace("http", "sqs"))
 tasks.conf.update(worker_pool="threads", broker_transport_options={"wait_time_seconds": 1})
-tasks.task(name="ping")(lambda: None).delay()
+@tasks.task
+def ping(): ...
+ping.delay()
 suisha.celery.install(both := suisha.App(), tasks)
 assert both.drain().success == 1
 """,

@@ -12,6 +12,7 @@ import pytest
 from redislab import Redis
 from suisha import App, ConfigError, EnqueueError, Limit, Retry, StoreError
 from suisha._stores import journal
+from suisha._stores.redis_client import RedisClient
 from tests.support import job_body, logged, wait_for, working
 
 
@@ -154,3 +155,12 @@ def test_a_missing_extra_gives_the_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "redis", None)
     with pytest.raises(ConfigError, match=r'pip install "suisha\[redis\]"'):
         App(broker="local", store="redis://127.0.0.1:9").admin.jobs()
+
+
+def test_a_slow_import_of_the_client_is_not_taken_for_an_outage(redis, monkeypatch):
+    def slowly(self, url, make=RedisClient.__init__):
+        time.sleep(3.2)
+        make(self, url)
+
+    monkeypatch.setattr(RedisClient, "__init__", slowly)
+    assert App(broker="local").admin.job("missing") is None

@@ -31,6 +31,7 @@ class Link(Generic[S_co]):
         self.store: Final = store
         self.failure: StoreError | None = None
         self._probe_at = 0.0
+        self._is_loaded = False
         self._reported: StoreError | None = None
         """The failure that was logged. It is cleared when the recovery is logged."""
         self._writes_at_failure = 0
@@ -53,6 +54,9 @@ class Link(Generic[S_co]):
                 raise StoreError(str(self.failure))
             self._probe_at = time.monotonic() + _TIMEOUT
         try:
+            if not self._is_loaded:  # On a busy machine an import alone can outlast the deadline.
+                await self.store.load()
+                self._is_loaded = True
             async with asyncio.timeout(_TIMEOUT):
                 answer = await call(self.store)
         except Exception as error:

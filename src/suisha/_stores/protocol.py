@@ -100,6 +100,9 @@ class Role(Protocol):
     async def advice(self) -> list[str]:
         """Return a warning, with its fix, for each server setting that is unsafe."""
 
+    async def load(self) -> None:
+        """Import the store's client library. It makes no request."""
+
     def whereabouts(self) -> str:
         """Return the store's location for people to read, without any password."""
 

@@ -136,6 +136,9 @@ class RedisStore(RedisLasting):
             "noeviction, or if you cannot, keep it well below its memory limit."
         ]
 
+    async def load(self) -> None:
+        await self._connected()
+
     def whereabouts(self) -> str:
         return self._url.shown
 

@@ -225,6 +225,9 @@ class SqliteStore:
     async def workflow_advice(self) -> list[str]:
         return []
 
+    async def load(self) -> None:
+        pass
+
     def whereabouts(self) -> str:
         return f"local, in {self._database.path.parent}"
 

@@ -143,6 +143,9 @@ class PostgresStore:
     async def advice(self) -> list[str]:
         return await (self._client or await self._load()).advice()
 
+    async def load(self) -> None:
+        await self._load()
+
     def whereabouts(self) -> str:
         return self._url.shown
 
