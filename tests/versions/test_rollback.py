@@ -4,7 +4,11 @@ import pytest
 
 from tests.support import wait_for
 
-pytestmark = pytest.mark.slow
+SETUPS = [("sqslab", "redis"), ("embedded", "sqlite")]
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.parametrize("deploy", SETUPS, indirect=True, ids="-".join, scope="module"),
+]
 
 QUEUES = ["default", "parts"]
 JOBS = """
