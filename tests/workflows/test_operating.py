@@ -211,6 +211,18 @@ def test_a_windows_next_job_is_sent_though_the_job_that_owed_it_has_gone(app, h)
     assert handle.status() == "success"
 
 
+def test_a_redrive_leaves_the_letters_of_an_expired_workflow(app, h, shop, caplog):
+    app._wiring.services.storage.journal.keep = Keep(failed=60)
+    shop.broken, handle = {"a"}, shop.outer.enqueue()
+    h.run(raises=False)
+    h.advance(120)
+    tallies = [app.admin.dead(queue).redrive() for queue in ("default", "parts")]
+    assert [(each.count, each.refused) for each in tallies] == [(0, 1), (0, 1)]
+    assert len(h.dead()) == 2
+    assert f"Workflow {handle.id} has no state to go on from" in caplog.text
+    assert f"The store no longer has its workflow, {handle.id}" in caplog.text
+
+
 def test_a_failure_in_an_expired_workflow_of_the_same_id_is_not_taken_for_its_own(app, h):
     broken, app._wiring.services.storage.journal.keep = [True], Keep(success=60)
 

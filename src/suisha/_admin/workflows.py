@@ -102,7 +102,7 @@ class Workflows(Records):
             await _patiently(partial(events.retry_child, self._ports, *parent.place))
             return False
         view = await reading.view(self._ports, job.id) if WORKFLOW in job.extras.needs else None
-        if view:
+        if view or job.extras.wake:  # A wake-up whose state has expired would only die again.
             await _patiently(partial(events.retry, self._ports, job.id, generation))
         if generation == job.extras.generation and not (view and view.state.ending):
             await self._clear_failure(job.id)

@@ -136,10 +136,12 @@ async def check_retry_child(ports: Ports, id: str, step: str) -> tuple[Header, e
     """Raises what `retry_child` would, and changes nothing."""
     header = (await ports.read(Query(id))).header
     found = state_in(header)
-    if header and found and decisions.is_leased(header, ports.now()) and not found.ending:
+    if not (header and found):
+        raise SuishaError(f"The store no longer has its workflow, {id}, so nothing waits for it.")
+    if decisions.is_leased(header, ports.now()) and not found.ending:
         raise Busy(f"Its workflow {id} is running. Try again in a moment.")
-    round = found and not found.ending and found.round
-    if not (header and round and round.step == step):
+    round = not found.ending and found.round
+    if not (round and round.step == step):
         raise SuishaError(
             f'Its workflow has seen it fail at step "{step}", so it cannot be '
             f"retried alone. Retry the workflow, {id}."
