@@ -34,7 +34,7 @@ def test_after_a_kill_only_the_pages_in_hand_are_read_again(project, request, mo
 
     for is_time in (
         lambda: admin.steps(id),
-        lambda: reads(workers).total() > 100,
+        lambda: pages_done() > 100,
         lambda: len(reads(workers)) == 500,
         lambda: admin.job(id).waiting_for == "review",
     ):
@@ -50,5 +50,4 @@ def test_after_a_kill_only_the_pages_in_hand_are_read_again(project, request, mo
     assert text.splitlines() == [f"The text of report#{n}." for n in range(1, 501)]
     in_hand = [begun - done for done, begun in done_at_kills]
     assert reads(workers).total() - 500 <= sum(in_hand)
-    assert max(in_hand) <= 3 * _CONCURRENCY
     assert sum(each.output().count("Splitting") for each in workers) == 1

@@ -274,10 +274,11 @@ def test_twenty_steps_go_across_lambda_invocations(project, lab, redis, sqs):
 
         handler = app.lambda_handler(partial_batch=True)
     """)
-    id, client = project.suisha("enqueue", "long", "--app", "jobs:app").strip(), sqs()
     url, admin, invocations = f"{lab.endpoint}/000000000000/default", App().admin, Counter()
     with RuntimeApi() as api:
         project.start("-m", "awslambdaric", "jobs.handler", **api.env)
+        assert api.invoke({}, 60).kind == "response"  # A cold start may take most of 3 seconds.
+        id, client = project.suisha("enqueue", "long", "--app", "jobs:app").strip(), sqs()
         while admin.job(id).status != "success":
             assert invocations.total() < 30
             received = client.receive_message(QueueUrl=url, MessageSystemAttributeNames=["All"])
