@@ -99,6 +99,8 @@ def start_workflows(numbers: range, chance: random.Random) -> None:
     waiting = {}
     for number in numbers:
         [kind] = chance.choices(list(workflows.KINDS), list(workflows.KINDS.values()))
+        if kind == "signalled" and not _IS_ENCRYPTED:  # Workers encrypt every workflow's state.
+            kind = "plain"
         due = notes.now() + chance.uniform(0, 6)
         confirm = partial(notes.write, "confirmed", number, due=due - SKEW, kind="workflow")
         while not (handle := _enqueue(number, kind, due)):
