@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from .._core import io, sqs
 from .._core.errors import BrokerError, StoreError, SuishaError
 from .._core.outage import log
+from .._core.outcomes import NEWER
 from .._core.sqs import Outgoing
 from .._producer.jobs import job_message
 from .._producer.sender import held_back
@@ -219,7 +220,7 @@ def is_whole(stored: Stored) -> bool:
 
 def _needs_its_letter(stored: Stored) -> bool:
     """An old worker's record of a newer job lacks some of it, such as a debounced job's key."""
-    return "newer Suisha" in detail_in(stored).error
+    return NEWER in detail_in(stored).error
 
 
 def has_died(id: str, stored: Stored) -> bool:

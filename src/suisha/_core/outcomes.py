@@ -65,6 +65,8 @@ Verdict = Outcome | BaseException
 DEPLOY_PATIENCE = 3600
 UNKNOWN_TO_ALL = "No worker knew it for an hour."
 """In every release, this ends the error of a job that died of waiting for a newer worker."""
+NEWER = "a newer Suisha"
+"""In every release, this is in the error of a job whose format or feature the worker lacks."""
 OUTAGE_WAIT = 10
 SUSPECT_AFTER = 3
 """With more than this many receives beyond `attempts`, a message may be killing its workers."""

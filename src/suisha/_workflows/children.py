@@ -17,7 +17,7 @@ from .._core.outcomes import (
     during_outage,
 )
 from .._stores import entries
-from .._stores.workflows import Arrival, Page, Query
+from .._stores.workflows import Page, Query
 from .._wire.envelope import WORKFLOW, Parent
 from .._worker.features import Feature
 from .._worker.inflight import InFlight
@@ -124,10 +124,7 @@ class Children(Feature):
         if outcome is not DUPLICATE:
             return None
         # With `once`, the run that did the work may be just about to fill the slot with its result.
-        doubt = Arrival(
-            parent.id, state.doubts(parent.round), f"once:{parent.slot}", "", 0, 0, state.NO_LIMIT
-        )
-        if (await self._ports.add(doubt)).is_applied:
+        if await rounds.doubt(self._ports, parent, f"once:{parent.slot}"):
             held.outcome = Outcome(Kind.WAIT, _MOMENT)
             return None
         return replace(slot, status="duplicate", error="once dropped it, so it has no result.")

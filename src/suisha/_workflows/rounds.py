@@ -54,6 +54,12 @@ async def fill(ports: Ports, parent: Parent, slot: Slot) -> Receipt:
     return receipt
 
 
+async def doubt(ports: Ports, parent: Parent, key: str) -> bool:
+    """Saves the time under that key, and returns whether the key is new."""
+    name, now = state.doubts(parent.round), str(ports.now())
+    return (await ports.add(Arrival(parent.id, name, key, now, 0, 0, state.NO_LIMIT))).is_applied
+
+
 async def follow_up(
     ports: Ports, parent: Parent, receipt: Receipt, *, releases: bool
 ) -> BrokerError | None:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from .._core.errors import BrokerError
 from .._core.outcomes import UNKNOWN_TO_ALL
-from .._stores.workflows import Arrival, Change, Header, Query
+from .._stores.workflows import Change, Header, Query
 from .._wire.envelope import Parent, Round
 from . import decisions, messages, rounds, state, waking
 from .history import History
@@ -122,7 +122,7 @@ async def _seems_unsent(ports: Ports, parent: Parent) -> bool:
     """
     if not 0 < parent.round.window <= parent.slot:
         return False
-    if await _doubt(ports, parent, f"unseen:{parent.slot}"):
+    if await rounds.doubt(ports, parent, f"unseen:{parent.slot}"):
         return False
     query = Query(parent.id, state.doubts(parent.round), key=f"unsent:{parent.slot}")
     return not (await ports.read(query)).values
@@ -135,14 +135,8 @@ async def _send_again(ports: Ports, parent: Parent, child: Child, key: str) -> b
     )
     if error := await ports.send_children([(parent, child)]):
         return error
-    await _doubt(ports, parent, key)
+    await rounds.doubt(ports, parent, key)
     return True
-
-
-async def _doubt(ports: Ports, parent: Parent, key: str) -> bool:
-    """Saves the time under that key, and returns whether the key is new."""
-    name, now = state.doubts(parent.round), str(ports.now())
-    return (await ports.add(Arrival(parent.id, name, key, now, 0, 0, state.NO_LIMIT))).is_applied
 
 
 def _has_ended_badly(seen: Sighting, parent: Parent) -> bool:

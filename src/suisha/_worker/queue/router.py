@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from ..._core import outcomes
 from ..._core.checks import did_you_mean
 from ..._core.errors import ArgumentError, SuishaError
-from ..._core.outcomes import Kind, Outcome
+from ..._core.outcomes import NEWER, Kind, Outcome
 from ..._core.specs import HandlerSpec, Plan, QueueSpec
 from ..._core.sqs import TIME_SLACK
 from ..._telemetry.logs import one_line
@@ -110,14 +110,14 @@ class Router:
     def _not_yet(self, held: InFlight, job: Envelope) -> Outcome | None:
         extras, now = job.extras, self._now()
         if extras.v > envelope.WITH_NEEDS:
-            return unknown(held, f"The job has format {extras.v}, which needs a newer Suisha.", now)
+            return unknown(held, f"The job has format {extras.v}, which needs {NEWER}.", now)
         if extras.sealed and (outcome := self._decrypt(held, job, now)):
             return outcome
         if needs := {*extras.needs, *(held.handler.needs if held.handler else ())} - {ENCRYPTED}:
             features = {name: self._features(name) for name in in_order(needs)}
             if lacking := [name for name, feature in features.items() if not feature]:
                 what = one_line(lacking[0], 100)
-                return unknown(held, f'The job needs "{what}": a store, or a newer Suisha.', now)
+                return unknown(held, f'The job needs "{what}": a store, or {NEWER}.', now)
             held.features = list(features.values())
         if extras.due and (wait := extras.due.timestamp() - now) > TIME_SLACK:
             return Outcome(Kind.EARLY, wait)
