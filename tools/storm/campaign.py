@@ -49,6 +49,7 @@ class Campaign:
                 redis = stack.enter_context(RedisPair(careful=self.careful))
                 servers = {"store": redis, "outbox's database": database}
             variables = confined_to(lab) | {
+                "MALLOC_ARENA_MAX": "2",  # As the manual asks.
                 "SUISHA_BROKER": "sqs",
                 "SUISHA_STORE": servers["store"].url,
                 "STORM_DATABASE": database.sqlalchemy_url,
