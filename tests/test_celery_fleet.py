@@ -51,6 +51,12 @@ def test_a_bug_that_is_put_in_is_blamed_on_suisha(tmp_path, bug):
         (HEADER, {"suisha": {BODY: "chord body"}}),
         (f"{HEADER}, celery sending body", {"celery": {BODY: "chord body"}}),
         (f"{HEADER}, celery sending body, suisha deletes body", {"suisha": {BODY: "chord body"}}),
+        (f"{HEADER}, suisha sending body", {"suisha": {BODY: "chord body"}}),
+        (f"{HEADER}, suisha sending body, celery does b", {"suisha": {BODY: "chord body"}}),
+        (
+            "celery does a, celery does retry, suisha ran b, suisha sending body, celery does b",
+            {"celery": {BODY: "chord body"}},
+        ),
         (f"{HEADER}, celery failed a", {"celery": {BODY: "chord body"}}),
         (f"{HEADER}, suisha does body", {"suisha": {NEXT: "next step"}}),
         ("celery does b", {"no worker": {A: "task"}}),

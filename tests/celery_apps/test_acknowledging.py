@@ -248,6 +248,23 @@ def test_a_chord_outlives_a_process_that_is_killed_as_it_sends_the_body(
 
 
 @SLOW
+def test_celerys_worker_sends_the_body_that_a_shutdown_has_cut_off(shop, lab, results):
+    shop.write(UNSENT)
+    [id] = shop.python("print(json.dumps([chord([first.s()])(second.s()).id]))")
+    worker = shop.worker("-c", "1", "--grace", "4")
+    shop.wait_for("first", 1, worker)
+    lab.set(denied=["SendMessage"])
+    shop.tell()
+    wait_for(lambda: "body is not sent yet" in worker.output(), explain=worker.output)
+    worker.terminate()
+    worker.wait(60)
+    lab.set(denied=[])
+    shop.start("-m", "celery", "-A", "tasks:app", "worker", "-P", "solo", "--without-mingle")
+    wait_for(lambda: lab.ledger("celery")["deleted"] >= 2, 60)
+    assert shop.python(f"print(json.dumps(app.AsyncResult({id!r}).get(5)))") == [[1]]
+
+
+@SLOW
 def test_a_send_that_a_task_makes_itself_fails_it_as_in_celery(shop, lab):
     shop.write(f"""{UNSENT}
     @app.task

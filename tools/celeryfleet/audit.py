@@ -3,7 +3,7 @@
 import base64
 import json
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from .flows import Origin, Step
@@ -44,7 +44,7 @@ def step_in(body: str) -> Step:
 def judge(
     steps: Mapping[Step, Origin],
     notes: Collection[Note],
-    deletes: Iterable[tuple[str, Step]],
+    deletes: Sequence[tuple[str, Step]],
     queued: Collection[Step],
 ) -> Verdict:
     """`deletes` is the server's own account, in order, so a worker cannot hide one."""
@@ -66,8 +66,7 @@ def judge(
         elif any(each in queued for each in after):
             verdict.waiting.append(step)
         elif kind == "chord body" and step in senders:
-            # Only the worker that completes a chord sends its body, and it may not delete last.
-            verdict.lost[senders[step]][step] = kind
+            verdict.lost[_lost_the_body(senders[step], after, runs, deletes)][step] = kind
         elif kind == "chord body" and (failed := [each for each in after if each.id in failures]):
             # One copy of a task that fails ends its chord, even if another copy succeeds.
             verdict.lost[failures[failed[0].id]][step] = kind
@@ -76,3 +75,19 @@ def judge(
             last = max((deleters[each] for each in after if each in deleters), default=None)
             verdict.lost[last[1] if last else "no worker"][step] = kind
     return verdict
+
+
+def _lost_the_body(
+    sender: str, header: list[Step], runs: list[Note], deletes: Sequence[tuple[str, Step]]
+) -> str:
+    """It is the worker that completes a chord that sends its body, and it may not delete last.
+
+    But one that is killed as it sends leaves its task in the queue. Celery's worker may then
+    acknowledge that task and send nothing, because the dead process still claims the chord.
+    """
+    left = [
+        each
+        for each in header
+        if Note(sender, "ran", each) in runs and (sender, each) not in deletes
+    ]
+    return "celery" if any(("celery", each) in deletes for each in left) else sender

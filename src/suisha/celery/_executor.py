@@ -164,8 +164,11 @@ class _Run:
                 failed = _outcomes.again(describe(fault), receives)
                 return outcomes.dead(fault) if held.is_deleted else failed
         if self._was_cut_off:
-            is_lost = self.context and not acks_late
-            return outcomes.dead(self.ending.error or WorkerLostError()) if is_lost else HAND_BACK
+            if not self.context:
+                return HAND_BACK
+            if acks_late:
+                return self._for_its_chord(receives) or HAND_BACK
+            return outcomes.dead(self.ending.error or WorkerLostError())
         if self.ending.unsent:
             return _outcomes.again(
                 f"{self.ending.unsent}, as it sent its retry or next step", receives
@@ -181,10 +184,10 @@ class _Run:
 
     def _for_its_chord(self, receives: int) -> Outcome | None:
         try:
-            is_stranded = _chords.is_stranded(self.request, self._shutdown)
+            delay = _chords.rerun_delay(self.request, self._shutdown)
         except Exception as error:  # The result backend is down.
             return _outcomes.again(describe(error), receives)
-        return _outcomes.again("An unsent body of its chord", receives, 1) if is_stranded else None
+        return _outcomes.again("An unsent body of its chord", receives, delay) if delay else None
 
     def ack(self, *_: object) -> None:
         self._said = Said.ACK
