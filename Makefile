@@ -5,6 +5,7 @@ FUZZ_SECONDS ?= 120
 NEWEST_PYTHON ?= 3.15
 LOWEST := $(VENV)-lowest
 # Between them, these tests use every dependency. They need the packages below.
+# The oldest Celery's own worker cannot run, since sqslab does not speak SQS's older protocol.
 LOWEST_TESTS ?= tests/app tests/core tests/transport tests/wire tests/cli/test_commands.py \
 	tests/stores/test_records_contract.py tests/stores/test_coordination_contract.py \
 	tests/stores/test_workflows_contract.py tests/workflows/test_steps.py \
@@ -14,6 +15,7 @@ LOWEST_TESTS ?= tests/app tests/core tests/transport tests/wire tests/cli/test_c
 	tests/admin/test_alerts.py::test_a_messages_text_pings_no_one_adds_no_header_and_stays_redacted \
 	tests/cli/test_processes.py::test_reload_picks_up_a_change_even_after_a_broken_one \
 	tests/celery_apps tests/outbox/test_sqlalchemy.py tests/controls/test_encryption.py \
+	--deselect tests/celery_apps/test_acknowledging.py::test_celerys_worker_sends_the_body_that_a_shutdown_has_cut_off \
 	--deselect tests/celery_apps/test_worker.py::test_sentry_and_opentelemetry_see_the_tasks \
 	tests/django/test_django.py::test_the_projects_own_tests
 LOWEST_PACKAGES := aiomysql aiosmtpd aiosqlite alembic asyncpg pymysql amazon-sqs-extended-client attrs boto3 flask flask-cors freezegun \
