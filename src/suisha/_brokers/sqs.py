@@ -177,7 +177,7 @@ class SqsBroker:
             return shapes.decode_reply(reply or b"{}")
         except BrokerError as error:
             raise _explained(error, place, action) from error.__cause__
-        except ValueError as error:
+        except (ValueError, RecursionError) as error:
             raise BrokerError(
                 f"{place.region.url} did not answer {action} as SQS does: {error}.",
                 transient=True,

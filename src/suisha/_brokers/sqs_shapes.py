@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
+from typing import Annotated
 
 import msgspec
 from msgspec import Struct
@@ -20,6 +21,8 @@ SYSTEM_ATTRIBUTES = (
     "AWSTraceHeader",
 )
 _ENTRY_IDS = tuple("0123456789")
+_Number = Annotated[int, msgspec.Meta(ge=-(2**53), le=2**53)]
+"""A larger one would overflow in later arithmetic."""
 
 
 class _Shape(Struct, rename="pascal", omit_defaults=True, gc=False):
@@ -49,8 +52,8 @@ class _Receipt(_Shape):
 
 
 class _System(_Shape):
-    approximate_receive_count: int = 1
-    sent_timestamp: int = 0
+    approximate_receive_count: _Number = 1
+    sent_timestamp: _Number = 0
     message_group_id: str | None = None
     message_deduplication_id: str | None = None
     dead_letter_queue_source_arn: str | None = None
@@ -74,21 +77,21 @@ class _Result(_Shape):
 
 
 class _Settings(_Shape):
-    visibility_timeout: int
-    message_retention_period: int
-    maximum_message_size: int
+    visibility_timeout: _Number
+    message_retention_period: _Number
+    maximum_message_size: _Number
     redrive_policy: str = ""
 
 
 class _Redrive(Struct, rename="camel"):
     dead_letter_target_arn: str | None = None
-    max_receive_count: int | None = None
+    max_receive_count: _Number | None = None
 
 
 class _Counts(_Shape):
-    approximate_number_of_messages: int
-    approximate_number_of_messages_not_visible: int
-    approximate_number_of_messages_delayed: int
+    approximate_number_of_messages: _Number
+    approximate_number_of_messages_not_visible: _Number
+    approximate_number_of_messages_delayed: _Number
 
 
 class Reply(_Shape):

@@ -80,7 +80,7 @@ class Client:
             return (
                 parsedate_to_datetime(reply.header("date") if reply else "").timestamp() - heard_at
             )
-        except ValueError:
+        except (ValueError, OverflowError):
             return self._skew
 
     def _correct_clock(self, signed_at: float) -> bool:

@@ -23,7 +23,7 @@ class _Body(msgspec.Struct, rename={"type": "__type", "capitalised": "Message"})
 def of_reply(status: int, legacy_header: str, body: bytes) -> BrokerError:
     try:
         parsed = msgspec.json.decode(body, type=_Body)
-    except ValueError:  # A proxy's or a load balancer's page.
+    except (ValueError, RecursionError):  # A proxy's or a load balancer's page.
         parsed = _Body(message=" ".join(body[:200].decode(errors="replace").split()))
     code = parsed.type.rpartition("#")[2] or legacy_header.partition(";")[0] or f"HTTP {status}"
     text = parsed.message or parsed.capitalised or ""

@@ -18,7 +18,7 @@ OPAQUE = "(Celery protocol 1)"
 """Stands for a name that is inside a body which only the app's own serializer can read."""
 _GENERATION = "suisha_generation"
 """It is a header, since Celery passes those on when a task retries itself."""
-_MOST_RETRIES = 2**31
+_LARGEST_COUNT = 2**31
 
 
 class Task(Envelope, gc=False):
@@ -49,7 +49,7 @@ def read(body: str) -> Task | None:
     """Return the task, or None if the body is anything else."""
     try:
         return _task_in(json.loads(text_of(body)))
-    except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
+    except Exception:  # Any field may hold any JSON, and no message may stop the worker.
         return None
 
 
@@ -79,10 +79,14 @@ def _task_in(message: dict[str, Any]) -> Task:
     if due := max(filter(None, times), default=None):
         extras = replace(extras or Extras(), due=min(due, _time(fields.get("expires")) or due))
     if generation := headers.get(_GENERATION):
-        extras = replace(extras or Extras(), generation=int(generation))
-    retries = min(max(int(fields.get("retries") or 0), 0), _MOST_RETRIES)
+        extras = replace(extras or Extras(), generation=_count(generation))
+    retries = _count(fields.get("retries") or 0)
     tag = ascii(properties.get("delivery_tag", ""))[1:-1]
     return Task(id, name, _shown(message, fields), retries, extras, fields.get("origin"), tag)
+
+
+def _count(value: Any) -> int:
+    return min(max(int(value), 0), _LARGEST_COUNT)
 
 
 def _id(value: Any) -> str:
