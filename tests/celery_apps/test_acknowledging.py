@@ -1,5 +1,7 @@
 """When a task's message is deleted, and when it comes back."""
 
+import base64
+import json
 import os
 import signal
 import time
@@ -275,6 +277,21 @@ def test_a_send_that_a_task_makes_itself_fails_it_as_in_celery(shop, lab):
     lab.set(denied=["SendMessage"])
     assert "0 retried, 1 failed" in shop.drain()
     assert lab.ledger("celery")["left"] == 0
+
+
+@SLOW
+def test_a_task_whose_id_is_a_list_is_dead_lettered(shop, lab):
+    shop.write("""
+        @app.task
+        def work():
+            note("ran")
+    """)
+    shop.python("work.delay(); work.delay()")
+    message = json.loads(base64.b64decode(lab.peek("celery")[0]["Body"]))
+    message["headers"]["id"] = []
+    lab.fill("celery", [json.dumps(message)])
+    assert "2 succeeded" in shop.drain()
+    assert (len(shop.notes("ran")), len(lab.peek("celery-dead"))) == (2, 1)
 
 
 @SLOW
