@@ -6,7 +6,7 @@ import pytest
 
 from suisha import App, current
 from suisha._worker.cron.schedules import Schedule
-from tests.support import wait_for, working
+from tests.support import depth, wait_for, working
 
 HOUR, DAY = 3600, 86_400
 NINE = datetime(2040, 1, 1, 9, tzinfo=UTC).timestamp()
@@ -160,6 +160,7 @@ def test_a_store_that_restarts_empty_costs_no_tick_and_repeats_none(
     with working(app):
         started(app)
         for day in range(3):
+            wait_for(lambda: depth(app) == 0)  # Or the jump in time would end a message's lease.
             redis.client.flushall()
             versions.go_to(NINE + day * DAY + 1)
             if newcomer:
