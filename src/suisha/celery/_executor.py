@@ -71,7 +71,6 @@ class Executor:
                 return Result(HAND_BACK)
         try:
             request = run.request = self._requests.of(held, run.ack, run.reject)
-            hash(request.id)  # Celery keys its running tasks by id.
         except NotRegistered as error:
             return Result(unknown(held, f"No task {error}. Is its module imported?", self._now()))
         except Exception as error:

@@ -38,6 +38,7 @@ class Requests:
             body, headers, _, utc = convert(message, body)
         if (task := self._tasks.get(headers["task"])) is None:
             raise NotRegistered(headers["task"])
+        hash(headers["id"])  # This refuses an id, such as a list, that Celery cannot use as a key.
         if task.Request not in self._classes:
             self._classes[task.Request] = symbol_by_name(task.Request)
         return self._classes[task.Request](
